@@ -1,0 +1,1 @@
+"""Compile quantized Keras models to bit-exact C, HLS and Verilog."""

@@ -1,0 +1,1 @@
+"""The integer IR: graphs whose every tensor has a proven range."""

@@ -1,0 +1,59 @@
+"""Array types, and the integer facts that every stage needs."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Ints: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float64]
+Shape: TypeAlias = tuple[int, ...]
+
+LIMIT = 2**62
+"""No value in the IR passes this magnitude, intermediate ones included."""
+
+
+class TooWideError(OverflowError):
+    """A value could pass LIMIT."""
+
+
+def unbounded(values: Array) -> Array:
+    """The same numbers as Python integers, which cannot overflow."""
+    return values.astype(object)
+
+
+def narrowed(values: Array) -> Ints:
+    """Python integers back in 64 bits."""
+    if magnitude(values) > LIMIT:
+        raise TooWideError(f"{magnitude(values).bit_length() + 1} bits")
+    return values.astype(np.int64)
+
+
+def magnitude(values: Array) -> int:
+    return max(int(values.max(initial=0)), -int(values.min(initial=0)))
+
+
+def bit_width(low: int, high: int) -> int:
+    """Bits that hold low..high: unsigned if low >= 0, else two's complement."""
+    if low >= 0:
+        return max(high.bit_length(), 1)
+    return max((~low).bit_length(), max(high, 0).bit_length()) + 1
+
+
+def smallest_dtype(low: int, high: int) -> np.dtype[Any]:
+    """The narrowest machine integer for low..high. From 32 bits up, signed is preferred."""
+    names = ("uint8", "int8", "uint16", "int16", "int32", "uint32", "int64")
+    return next(np.dtype(n) for n in names if np.iinfo(n).min <= low and high <= np.iinfo(n).max)
+
+
+def matmul(left: Array, right: Array) -> Array:
+    """`left @ right`. Integers borrow the fast float64 routine where it cannot round."""
+    if left.dtype == right.dtype == np.int64 and magnitude(left) * magnitude(right) * left.shape[-1] < 2**53:
+        return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
+    return left @ right
+
+
+def bit_lengths(values: Ints) -> Ints:
+    """`int.bit_length` of each non-negative value."""
+    return np.searchsorted(1 << np.arange(63), values, side="right").astype(np.int64)

@@ -1,0 +1,80 @@
+"""Per-channel maps: the ops that stand for bias, BatchNorm, activations and quantizers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qexport.ir.arrays import LIMIT, Array, Ints, narrowed, unbounded
+from qexport.ir.graph import IntegerOp, Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Rescale(IntegerOp):
+    """clip((x * multiplier + offset) / 2**shift, low, high), with one constant of each kind per channel."""
+
+    multiplier: Ints
+    offset: Ints
+    shift: Ints
+    low: int = -LIMIT
+    high: int = LIMIT
+    ties_to_even: bool = False
+    """Round to the nearest, and ties to even. Otherwise round down."""
+
+    @classmethod
+    def of(
+        cls,
+        channels: int,
+        multiplier: ArrayLike = 1,
+        offset: ArrayLike = 0,
+        shift: ArrayLike = 0,
+        low: int = -LIMIT,
+        high: int = LIMIT,
+        ties_to_even: bool = False,
+    ) -> "Rescale":
+        """Takes single numbers for constants that all channels share."""
+        multipliers, offsets, shifts = (np.full(channels, v, np.int64) for v in (multiplier, offset, shift))
+        return cls(multipliers, offsets, shifts, low, high, ties_to_even)
+
+    def bounds(self, *inputs: Tensor) -> tuple[Array, Array]:
+        ends = np.stack([inputs[0].low, inputs[0].high])
+        narrowed(narrowed(unbounded(ends) * self.multiplier) + unbounded(self.offset))
+        mapped = self.evaluate(ends)
+        return mapped.min(axis=0), mapped.max(axis=0)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        divisor = 1 << self.shift
+        quotient, remainder = np.divmod(inputs[0] * self.multiplier + self.offset, divisor)
+        if self.ties_to_even:
+            quotient += (2 * remainder > divisor) | ((2 * remainder == divisor) & (quotient % 2 == 1))
+        return quotient.clip(self.low, self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Steps(IntegerOp):
+    """levels[k], where k counts the thresholds that x reaches. Levels may rise and fall.
+
+    Each array has one row per channel, or one row that all channels share.
+    """
+
+    thresholds: Ints
+    """(rows, steps), in ascending order; repeats are allowed."""
+    levels: Ints
+    """(rows, steps + 1)."""
+
+    def bounds(self, *inputs: Tensor) -> tuple[Array, Array]:
+        first, last = self._count(np.stack([inputs[0].low, inputs[0].high]))[..., None]
+        step = np.arange(self.levels.shape[1])
+        reachable = (first <= step) & (step <= last)
+        lowest = np.where(reachable, self.levels, LIMIT).min(axis=1)
+        return lowest, np.where(reachable, self.levels, -LIMIT).max(axis=1)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return self.levels[np.arange(x.shape[-1]) % len(self.levels), self._count(x)]
+
+    def _count(self, x: Ints) -> Ints:
+        if len(self.thresholds) == 1:
+            return np.searchsorted(self.thresholds[0], x, side="right")
+        counts = [np.searchsorted(row, x[..., c], side="right") for c, row in enumerate(self.thresholds)]
+        return np.stack(counts, axis=-1)

@@ -1,0 +1,98 @@
+"""A whole compiled model: its integer graph, and what the integers mean."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from qexport.ir.arrays import Array, Floats, Ints
+from qexport.ir.graph import Graph, Tensor
+from qexport.ir.ops import Scan
+
+_VALUES_PER_CHUNK = 1 << 22
+
+
+class Guarantee(IntEnum):
+    """How a result relates to Keras's. Lower is weaker."""
+
+    APPROXIMATE = 0
+    ROUNDED = 1
+    EXACT = 2
+
+    @property
+    def label(self) -> str:
+        return self.name.lower()
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output. Real value = (code - zero_point) * scale."""
+
+    name: str
+    dtype: str
+    """NumPy's name for the C type, such as "uint8". It holds the tensor's range."""
+    scale: float
+    zero_point: int = 0
+
+    @property
+    def ctype(self) -> str:
+        return f"{self.dtype}_t"
+
+    def real(self, codes: Array) -> Floats:
+        return (codes.astype(np.float64) - self.zero_point) * self.scale
+
+
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """Where a Keras layer's output can be seen: tensor * scale + offset, per channel."""
+
+    tensor: Tensor
+    scale: Floats
+    offset: Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """What became of one Keras layer."""
+
+    name: str
+    kind: str
+    guarantee: Guarantee
+    reason: str = ""
+    """Why the guarantee is not exact."""
+    probe: Probe | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    graph: Graph[Tensor]
+    inputs: tuple[Port, ...]
+    """One per graph input. Codes outside that tensor's range saturate."""
+    outputs: tuple[Port, ...]
+    layers: tuple[Layer, ...] = ()
+    notes: dict[str, Any] = field(default_factory=dict)
+    """Facts for reports, as JSON values: how input formats were chosen, measured errors."""
+
+    @property
+    def guarantee(self) -> Guarantee:
+        return min((layer.guarantee for layer in self.layers), default=Guarantee.EXACT)
+
+    @property
+    def stateful(self) -> bool:
+        return any(isinstance(node.op, Scan) and node.op.stateful for node in self.graph.nodes)
+
+    def saturated(self, codes: Sequence[Array]) -> list[Ints]:
+        return [c.astype(np.int64).clip(x.min, x.max) for c, x in zip(codes, self.graph.inputs, strict=True)]
+
+    def run(self, codes: Sequence[Array]) -> list[Ints]:
+        """The reference interpreter: output codes for a batch of input codes."""
+        samples = len(codes[0])
+        values_per_sample = sum(node.size for node in self.graph.nodes)
+        chunk = samples if self.stateful else max(1, _VALUES_PER_CHUNK // values_per_sample)
+        chunks = [
+            self.graph.evaluate(self.saturated([c[start : start + chunk] for c in codes]))
+            for start in range(0, samples, chunk)
+        ]
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]

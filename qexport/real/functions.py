@@ -1,0 +1,123 @@
+"""Elementwise ops. Array constants broadcast against the input's shape; most are one per channel."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from qexport.ir.arrays import Array, Floats
+from qexport.ir.graph import Op
+
+# float64 cannot hold 1/255 or 1/6, so a true tie can come out a few units of 2**-53 away from one.
+TIE_MARGIN = 2.0**-38
+
+
+class Function(Op):
+    """Monotone, unless `turning_points` says where it changes direction."""
+
+    @property
+    def turning_points(self) -> tuple[float, ...]:
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class Affine(Function):
+    """x * scale + offset: a bias, BatchNorm or rescaling."""
+
+    scale: Floats | float = 1.0
+    offset: Floats | float = 0.0
+    inexact: str = ""
+    """Set where Keras rounds on its way to these constants, as in BatchNorm: the cause, for reports."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0] * self.scale + self.offset
+
+
+@dataclass(frozen=True, eq=False)
+class Clip(Function):
+    """ReLU, and the straight part of a hard sigmoid."""
+
+    low: float = -math.inf
+    high: float = math.inf
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return inputs[0].clip(self.low, self.high)
+
+
+@dataclass(frozen=True, eq=False)
+class Leaky(Function):
+    """x above the threshold, else slope * (x - threshold): leaky, parametric and thresholded ReLU."""
+
+    slope: Floats | float
+    threshold: float = 0.0
+
+    @property
+    def turning_points(self) -> tuple[float, ...]:
+        return (self.threshold,)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        return np.where(x > self.threshold, x, self.slope * (x - self.threshold))
+
+
+@dataclass(frozen=True, eq=False)
+class Curve(Function):
+    """A smooth activation. "sigmoid" and "tanh" are known by name to later stages."""
+
+    name: str
+    function: Callable[[Floats], Floats]
+    turns: tuple[float, ...] = ()
+
+    @property
+    def turning_points(self) -> tuple[float, ...]:
+        return self.turns
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.function(inputs[0])
+
+
+SIGMOID = Curve("sigmoid", lambda x: 0.5 + 0.5 * np.tanh(x / 2))
+TANH = Curve("tanh", np.tanh)
+
+
+class Quantizer(Function):
+    """A function with finitely many values."""
+
+
+@dataclass(frozen=True, eq=False)
+class Round(Quantizer):
+    """(clip(round(x / step) + zero_point, low, high) - zero_point) * step."""
+
+    step: Floats | float
+    low: int
+    high: int
+    zero_point: int = 0
+    ties: Literal["even", "up"] = "even"
+
+    def codes(self, x: Floats) -> Floats:
+        steps = x / self.step
+        nearest = np.floor(steps + (0.5 + TIE_MARGIN))
+        if self.ties == "even":
+            nearest -= (nearest - steps > 0.5 - TIE_MARGIN) & (nearest % 2 == 1)
+        return (nearest + self.zero_point).clip(self.low, self.high)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return (self.codes(inputs[0]) - self.zero_point) * self.step
+
+
+@dataclass(frozen=True, eq=False)
+class Staircase(Quantizer):
+    """levels[k], where k counts the edges that x reaches: binary, ternary and power-of-two quantizers.
+
+    Both arrays ascend. An edge that x must pass, not just reach, is given as the next float up.
+    """
+
+    edges: Floats
+    levels: Floats
+    inexact: str = ""
+    """Set where Keras's float32 can put an edge slightly elsewhere: the cause, for reports."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.levels[np.searchsorted(self.edges, inputs[0], side="right")]

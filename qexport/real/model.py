@@ -1,0 +1,18 @@
+"""A whole model as a real graph."""
+
+from dataclasses import dataclass
+
+from qexport.ir.graph import Graph, Node
+
+
+@dataclass(frozen=True, eq=False)
+class RealModel:
+    """Inputs and outputs are named by their nodes' layers.
+
+    Layers of a nested model are named "outer/inner", and later calls of a shared layer "name#2".
+    A layer's output is the last node that carries its name.
+    """
+
+    graph: Graph[Node]
+    kinds: dict[str, str]
+    """The Keras class of each layer, in the order of the model's calls."""

@@ -1,0 +1,60 @@
+"""Real ops that mix elements.
+
+A real graph also uses these IR ops, on floats: Input, Constant, Add, Multiply, Maximum, MaxPool,
+SumPool, Scan and the movements.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qexport.ir.arrays import Array, Floats, Ints, Shape
+from qexport.ir.graph import Op
+from qexport.ir.ops import Conv
+
+
+@dataclass(frozen=True, eq=False)
+class Linear(Op):
+    """A Conv on real weights. A bias follows as an Affine."""
+
+    conv: Conv
+    quantized: bool
+    """The weights were put on a grid, in training or by calibration, and must be kept as they are."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return self.conv.shape(*inputs)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return self.conv.evaluate(*inputs)
+
+
+@dataclass(frozen=True, eq=False)
+class RowScaledDense(Op):
+    """A dense layer that scales each input row to 8 bits at run time. A bias follows as an Affine."""
+
+    codes: Ints
+    """(inputs, outputs)."""
+    step: Floats
+    """The real weight per code, for each output."""
+    rms_gain: Floats | None = None
+    """If set, rows are first RMS-normalized and multiplied by this."""
+
+    def shape(self, *inputs: Shape) -> Shape:
+        return (*inputs[0][:-1], self.codes.shape[1])
+
+    def evaluate(self, *inputs: Array) -> Array:
+        (x,) = inputs
+        if self.rms_gain is not None:
+            squares = np.maximum((x * x).sum(axis=-1, keepdims=True), 1e-14)
+            x = self.rms_gain * x * np.sqrt(x.shape[-1] / squares)
+        row_step = np.maximum(abs(x).max(axis=-1, keepdims=True), 1e-5) / 127
+        return (np.rint(x / row_step) @ self.codes) * row_step * self.step
+
+
+@dataclass(frozen=True, eq=False)
+class RealSoftmax(Op):
+    """Over the last axis."""
+
+    def evaluate(self, *inputs: Array) -> Array:
+        powers = np.exp(inputs[0] - inputs[0].max(axis=-1, keepdims=True))
+        return powers / powers.sum(axis=-1, keepdims=True)
