@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Generic, Self, TypeVar
+from typing import Generic, TypeVar
 
 import numpy as np
 
@@ -39,7 +39,7 @@ class Node:
     """An op applied to earlier nodes. Channels are the last axis."""
 
     op: Op
-    inputs: tuple[Self, ...]
+    inputs: tuple["Node", ...]
     layer: str
     """The Keras layer that this node comes from."""
     shape: Shape = field(init=False)
@@ -65,6 +65,7 @@ class Tensor(Node):
     """A node of the integer IR: each channel has a proven range."""
 
     op: IntegerOp
+    inputs: tuple["Tensor", ...]
     low: Ints = field(init=False)
     high: Ints = field(init=False)
 
@@ -90,7 +91,7 @@ class Tensor(Node):
         return bit_width(self.min, self.max)
 
 
-N = TypeVar("N", bound=Node)
+N = TypeVar("N", Node, Tensor)
 
 
 @dataclass(frozen=True, eq=False)

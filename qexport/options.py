@@ -1,0 +1,38 @@
+"""The settings of a build, one group per stage."""
+
+from dataclasses import dataclass, field
+from typing import Literal, TypeAlias
+
+Goal: TypeAlias = Literal["balanced", "speed", "size"]
+
+
+@dataclass(frozen=True)
+class Bits:
+    weights: int = 8
+    activations: int = 8
+
+
+@dataclass(frozen=True)
+class QuantizeOptions:
+    bits: Bits = field(default_factory=Bits)
+    layer_bits: dict[str, Bits] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class COptions:
+    cpu: str = "portable"
+    optimize: Goal = "balanced"
+    max_flash: int | None = None
+    max_ram: int | None = None
+    constant_time: bool = False
+
+
+@dataclass(frozen=True)
+class HlsOptions:
+    cycles: int | None = None
+    interface: Literal["axis", "array"] = "axis"
+    part: str = "xc7z020clg400-1"
+    clock: float = 10.0
+    """The period in nanoseconds."""
+    stage_depth: int = 0
+    """Adders per pipeline stage of an unrolled design; 0 is combinational."""
