@@ -1,0 +1,7 @@
+/* QEMU's mps2-an386; its 16 MB PSRAM stands in for flash. */
+MEMORY {
+    VECTORS : ORIGIN = 0x00000000, LENGTH = 256
+    FLASH : ORIGIN = 0x21000000, LENGTH = 15M
+    RAM : ORIGIN = 0x20000000, LENGTH = 4M
+}
+INCLUDE sections.ld

@@ -1,0 +1,70 @@
+"""What the host and QEMU harnesses know of a generated C model: its buffers and its trace."""
+
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qexport.ir.arrays import Array
+from qexport.ir.program import Program
+from qexport.resources import render
+
+TRACE_HOOK = "harness_trace"
+_ARENA_ALIGN = 8
+_ROW_HEADER = struct.Struct("=iii")
+
+
+@dataclass(frozen=True)
+class Buffer:
+    bytes: int
+    align: int
+
+
+@dataclass(frozen=True)
+class Row:
+    """Elements of a stage's tensor, from flat position `first` on."""
+
+    stage: int
+    first: int
+    values: Array
+
+
+def buffers(section: dict[str, Any], program: Program) -> list[Buffer]:
+    """One per argument of the model's function."""
+    ports = zip(program.inputs + program.outputs, program.graph.inputs + program.graph.outputs, strict=True)
+    items = [(np.dtype(port.dtype).itemsize, tensor.size) for port, tensor in ports]
+    memories = [section["state_bytes"]] * bool(section["reset"]) + [section["arena_bytes"]]
+    return [Buffer(item * count, item) for item, count in items] + [Buffer(n, _ARENA_ALIGN) for n in memories]
+
+
+def bind(work: Path, root: Path, section: dict[str, Any], program: Program, traced: bool) -> list[str]:
+    """Write binding.h into `work`, and give the flags for compiling the harness and the model."""
+    text = render(
+        "harness/binding.h.j2",
+        section=section,
+        program=program,
+        buffers=buffers(section, program),
+    )
+    (work / "binding.h").write_text(text)
+    # A link under a fixed name, since a model may be called "binding" or "stdint".
+    (work / "model_api.h").unlink(missing_ok=True)
+    (work / "model_api.h").symlink_to((root / section["header"]).resolve())
+    return [f"-I{work}", *[f"-D{section['trace_macro']}={TRACE_HOOK}"] * traced]
+
+
+def sources(root: Path, section: dict[str, Any]) -> list[Path]:
+    return [(root / source).resolve() for source in section["sources"]]
+
+
+def read_rows(section: dict[str, Any], raw: bytes) -> Iterator[Row]:
+    """Decode what a harness recorded: stage, first and count as ints, then the values, for each report."""
+    position = 0
+    while position < len(raw):
+        stage, first, count = _ROW_HEADER.unpack_from(raw, position)
+        dtype = section["stages"][stage]["ctype"].removesuffix("_t")
+        values = np.frombuffer(raw, dtype, count, position + _ROW_HEADER.size)
+        position += _ROW_HEADER.size + values.nbytes
+        yield Row(stage, first, values)

@@ -1,0 +1,108 @@
+"""Generated C on an emulated microcontroller, with its instructions counted."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qexport.engines import binding, records
+from qexport.engines.boards import BOARDS, Board
+from qexport.engines.tools import workspace
+from qexport.errors import QexportError
+from qexport.ir.arrays import Array, Ints
+from qexport.ir.program import Program
+from qexport.resources import CSIM
+
+
+@dataclass(frozen=True)
+class Measurement:
+    outputs: list[Ints]
+    instructions: Ints
+    """Per sample, from the function's first instruction through its return."""
+    stage_instructions: Ints
+    """(samples, stages). All zero unless the firmware is traced."""
+    stack: int
+
+
+@dataclass(frozen=True)
+class Firmware:
+    """A model compiled for a board."""
+
+    board: Board
+    section: dict[str, Any]
+    program: Program
+    image: Path
+    objects: list[Path]
+
+    def run(self, codes: Sequence[Array]) -> Measurement:
+        work = self.image.parent
+        (work / "inputs.bin").write_bytes(records.pack_inputs(self.program, codes))
+        self.board.emulate(self.image)
+        outputs = records.unpack_outputs(self.program, (work / "outputs.bin").read_bytes())
+        counts = np.fromfile(work / "counts.bin", np.int32).astype(np.int64).reshape(len(codes[0]), -1)
+        return Measurement(outputs, counts[:, 0] % 2**32, counts[:, 2:].clip(0), int(counts[:, 1].max()))
+
+    def footprint(self) -> tuple[int, int]:
+        """Bytes of flash, and of RAM without the stack. Library routines count; the harness does not."""
+        alone = self.image.with_name("alone.elf")
+        reset = ["-u", self.section["reset"]] if self.section["reset"] else []
+        self.board.link(alone, self.section["function"], *reset, *self.objects)
+        text, data, bss = map(int, self.board.binutil("size", alone).splitlines()[1].split()[:3])
+        return text + data, data + bss + sum(b.bytes for b in binding.buffers(self.section, self.program))
+
+    def symbols(self) -> dict[str, int]:
+        rows = map(str.split, self.board.binutil("nm", "--defined-only", self.image).splitlines())
+        return {name: int(address, 16) & -2 for address, _, name in rows}
+
+    def flash_contents(self) -> bytes:
+        """Code and constants, from the symbol flash_start on."""
+        flat = self.image.with_suffix(".bin")
+        self.board.binutil("objcopy", "-O", "binary", "-j", ".text", self.image, flat)
+        return flat.read_bytes()
+
+
+def board_for(section: dict[str, Any], core: str | None = None) -> Board:
+    """The build's own core, unless another is named. A portable build runs on a Cortex-M4."""
+    core = core or ("cortex-m4" if section["cpu"] == "portable" else section["cpu"])
+    if core not in BOARDS:
+        raise QexportError(f"there is no emulated board for {core!r}: choose from {', '.join(BOARDS)}")
+    return BOARDS[core]
+
+
+@contextmanager
+def firmware(
+    root: Path,
+    section: dict[str, Any],
+    program: Program,
+    core: str | None = None,
+    traced: bool = False,
+    recorded_sample: int = -1,
+) -> Iterator[Firmware]:
+    board = board_for(section, core)
+    with workspace() as work:
+        flags = binding.bind(work, root, section, program, traced)
+        objects = [work / f"model{index}.o" for index in range(len(section["sources"]))]
+        for source, target in zip(binding.sources(root, section), objects, strict=True):
+            board.compile_model(source, target, *flags)
+        harness = [
+            CSIM / "qemu/harness.c",
+            CSIM / "qemu" / board.startup,
+            f"-DRECORDED_SAMPLE={recorded_sample}",
+        ]
+        board.link(work / "image.elf", "board_start", *flags, *harness, *objects)
+        yield Firmware(board, section, program, work / "image.elf", objects)
+
+
+def run(root: Path, section: dict[str, Any], program: Program, codes: Sequence[Array]) -> list[Ints]:
+    with firmware(root, section, program) as image:
+        return image.run(codes).outputs
+
+
+def trace(root: Path, section: dict[str, Any], program: Program, codes: Sequence[Array]) -> list[binding.Row]:
+    """All that the stages write for the last sample."""
+    with firmware(root, section, program, traced=True, recorded_sample=len(codes[0]) - 1) as image:
+        image.run(codes)
+        return list(binding.read_rows(section, image.image.with_name("trace.bin").read_bytes()))
