@@ -1,0 +1,16 @@
+"""The C back end: fuse ops, pick kernels, lay out memory, print."""
+
+from qexport.artifact import Artifact
+from qexport.c.buffers import Signature
+from qexport.c.cores import find_core
+from qexport.c.planner import plan
+from qexport.c.printer import describe, print_files
+from qexport.ir.program import Program
+from qexport.options import COptions
+
+
+def generate(program: Program, name: str, options: COptions) -> Artifact:
+    core = find_core(options.cpu, options.constant_time)
+    signature = Signature(tuple(p.dtype for p in program.inputs), tuple(p.dtype for p in program.outputs))
+    chosen = plan(program.graph, signature, core, options)
+    return Artifact(print_files(program, name, chosen), describe(program, name, chosen))

@@ -1,0 +1,157 @@
+"""Gives every stored tensor a buffer in the form that its readers want, with copies where they disagree."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+import numpy as np
+
+from qexport.c.cores import Core
+from qexport.c.fusion import stored
+from qexport.c.kernels.base import Kernel, Read
+from qexport.c.kernels.elementwise import Elementwise
+from qexport.c.tables import Table, ctype
+from qexport.ir.arrays import smallest_dtype
+from qexport.ir.graph import Graph, Tensor
+from qexport.ir.ops import Constant
+
+ALIGNMENT = 8
+
+
+def aligned(size: int) -> int:
+    return -(-size // ALIGNMENT) * ALIGNMENT
+
+
+@dataclass(eq=False)
+class Buffer:
+    tensor: Tensor
+    rows: int
+    home: Literal["input", "output", "constant", "arena"] = "arena"
+    index: int = 0
+    """Which input, output or constant."""
+    dtype: str | None = None
+    """None while no reader cares."""
+    left: int = 0
+    right: int = 0
+    fill: int | None = None
+    has_fill_row: bool = False
+    overread: int = 0
+    flat: bool = False
+    """A reader sees other rows than the writer does, so all rows are kept, with nothing between them."""
+    kept_rows: int = 0
+    """Fewer than `rows` makes it a ring."""
+    offset: int = 0
+
+    @property
+    def element(self) -> np.dtype[np.integer]:
+        return np.dtype(self.dtype or smallest_dtype(self.tensor.min, self.tensor.max))
+
+    @property
+    def ctype(self) -> str:
+        return ctype(self.element)
+
+    @property
+    def pitch(self) -> int:
+        return self.left + self.tensor.size // self.rows + self.right
+
+    @property
+    def unclipped(self) -> bool:
+        limits = np.iinfo(self.element)
+        return self.home == "input" and (limits.min, limits.max) != (self.tensor.min, self.tensor.max)
+
+    @property
+    def table(self) -> Table:
+        return Table(self.tensor.op.evaluate().astype(self.element))
+
+    def bytes_with(self, rows: int) -> int:
+        return aligned(((rows + self.has_fill_row) * self.pitch + self.overread) * self.element.itemsize)
+
+    def serve(self, read: Read, last_output_row: int) -> bool:
+        """Take on a reader's demands, if they agree with those taken on so far."""
+        fill_row = read.top > 0 or read.first_row(last_output_row) + read.count > read.rows
+        sides = bool(read.left or read.right)
+        padded, reshaped = fill_row or sides, read.rows != self.rows
+        if read.dtype and self.dtype not in (None, read.dtype):
+            return False
+        if (padded or read.overread) and self.home != "arena":
+            return False
+        if padded and (reshaped or self.fill not in (None, read.fill)):
+            return False
+        if (sides and self.flat) or (reshaped and (self.left or self.right)):
+            return False
+        self.fill = read.fill if padded else self.fill
+        self.dtype = self.dtype or read.dtype
+        self.left, self.right = max(self.left, read.left), max(self.right, read.right)
+        self.overread = max(self.overread, read.overread)
+        self.has_fill_row |= fill_row
+        self.flat |= reshaped
+        return True
+
+
+@dataclass(eq=False)
+class Stage:
+    """A kernel with the buffers that it reads and writes."""
+
+    kernel: Kernel
+    target: Buffer
+    sources: list[Buffer] = field(default_factory=list)
+    scratch_offset: int = 0
+    state_offset: int = 0
+
+    @property
+    def accesses(self) -> list[tuple[Read, Buffer]]:
+        return list(zip(self.kernel.reads, self.sources, strict=True))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """The element types in which a graph's caller passes its tensors."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    trusted: bool = False
+    """Inputs are known to lie within their ranges."""
+
+
+def connect(graph: Graph[Tensor], signature: Signature, kernels: list[Kernel], core: Core) -> list[Stage]:
+    """The stages that run `kernels`, in order, and the copies that they need."""
+    stages: list[Stage] = []
+    forms: dict[Tensor, list[Buffer]] = {}
+    for index, (tensor, dtype) in enumerate(zip(graph.inputs, signature.inputs, strict=True)):
+        forms[tensor] = [Buffer(tensor, 1, "input", index, dtype)]
+    for index, tensor in enumerate(node for node in graph.nodes if isinstance(node.op, Constant)):
+        forms[tensor] = [Buffer(tensor, 1, "constant", index, smallest_dtype(tensor.min, tensor.max).name)]
+    ports = [
+        Buffer(tensor, 1, "output", index, dtype)
+        for index, (tensor, dtype) in enumerate(zip(graph.outputs, signature.outputs, strict=True))
+    ]
+
+    def copy(target: Buffer) -> Buffer:
+        source = forms[stored(target.tensor)][0]
+        clip = source.unclipped and not signature.trusted
+        kernel = Elementwise.copying(target.tensor, target.rows, core, source.element if clip else None)
+        if not source.serve(kernel.reads[0], kernel.calls[-1]):
+            source = copy(Buffer(source.tensor, source.rows, flat=True))
+        stages.append(Stage(kernel, target, [source]))
+        return target
+
+    def supply(read: Read, reader: Kernel) -> Buffer:
+        for buffer in forms[stored(read.tensor)]:
+            safe = read.saturates or signature.trusted or not buffer.unclipped
+            if safe and buffer.serve(read, reader.calls[-1]):
+                return buffer
+        buffer = Buffer(read.tensor, read.rows)
+        buffer.serve(read, reader.calls[-1])
+        forms[stored(read.tensor)].append(copy(buffer))
+        return buffer
+
+    for kernel in kernels:
+        result = kernel.group.result
+        sources = [supply(read, kernel) for read in kernel.reads]
+        target = next((port for port in ports if stored(port.tensor) is result), Buffer(result, 1))
+        target.rows = kernel.rows
+        forms[result] = [target]
+        stages.append(Stage(kernel, target, sources))
+    for port in ports:
+        if port not in forms[stored(port.tensor)]:
+            copy(port)
+    return stages

@@ -1,0 +1,147 @@
+"""The candidate-and-cost interface that every kernel implements."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar
+
+from qexport.c.cores import Core, Work
+from qexport.c.fusion import Group
+from qexport.c.tables import Table, compact
+from qexport.ir.arrays import Ints
+from qexport.ir.graph import Tensor
+from qexport.ir.window import as_image
+
+_PER_CALL = Work(simple=12, loads=8, loops=1)
+_PER_ROW_POINTER = Work(simple=8, loads=1, loops=1)
+_FRAME_BYTES = 96
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """How a kernel wants an input: as pointers to `count` of its `rows` per call."""
+
+    tensor: Tensor
+    rows: int
+    count: int = 1
+    stride: int = 1
+    top: int = 0
+    """The call for output row y starts at input row y * stride - top. Rows outside hold `fill`."""
+    order: Ints | None = None
+    """If given, the one input row for each output row."""
+    left: int = 0
+    right: int = 0
+    """Elements of `fill` on each side of a row. Pointers point at the left ones."""
+    fill: int = 0
+    overread: int = 0
+    """Elements after a row that may be loaded, and whose values do not matter."""
+    dtype: str | None = None
+    """The element type, if the kernel needs a certain one."""
+    saturates: bool = False
+    """The kernel can itself clip a model input to its range."""
+
+    @classmethod
+    def by_row(cls, tensor: Tensor) -> "Read":
+        return cls(tensor, as_image(tensor.shape)[0])
+
+    @property
+    def order_table(self) -> Table:
+        assert self.order is not None
+        return Table(compact(self.order))
+
+    def first_row(self, output_row: int) -> int:
+        return output_row * self.stride - self.top if self.order is None else int(self.order[output_row])
+
+
+@dataclass(frozen=True)
+class Effort:
+    """A kernel's own estimate of its loops. The framework adds calls and the epilogue's constants."""
+
+    run: Work
+    """Instructions executed for the whole tensor."""
+    code: Work
+    """Instructions in the program."""
+    constant_bytes: int = 0
+    stack_bytes: int = 0
+
+
+@dataclass(frozen=True)
+class Cost:
+    cycles: int
+    flash: int
+    stack: int
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(ABC):
+    """One way to compute a group. Each call writes `band` of the result's `rows`."""
+
+    group: Group
+    core: Core
+
+    template: ClassVar[str]
+    """A file in templates/c/kernels."""
+
+    @property
+    @abstractmethod
+    def label(self) -> str: ...
+
+    @property
+    @abstractmethod
+    def sources(self) -> list[Read]:
+        """The head's inputs."""
+
+    @abstractmethod
+    def effort(self) -> Effort: ...
+
+    def tables(self) -> dict[str, Table]:
+        """Weights and other constants, laid out for the template. Only the chosen kernel is asked."""
+        return {}
+
+    @property
+    def support(self) -> set[str]:
+        """The files of templates/c/support that its code calls."""
+        return set()
+
+    @property
+    def rows(self) -> int:
+        return as_image(self.group.result.shape)[0]
+
+    @property
+    def band(self) -> int:
+        return 1
+
+    @property
+    def scratch_bytes(self) -> int:
+        """Arena space that holds nothing between calls."""
+        return 0
+
+    @property
+    def state_bytes(self) -> int:
+        return 0
+
+    @property
+    def row_length(self) -> int:
+        return self.group.result.size // self.rows
+
+    @cached_property
+    def calls(self) -> list[int]:
+        """The first row of each call. The last call steps back to stay inside the tensor."""
+        return [min(row, self.rows - self.band) for row in range(0, self.rows, self.band)]
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        return self.sources + [Read(x, self.rows, self.band) for x in self.group.epilogue.operands]
+
+    @cached_property
+    def cost(self) -> Cost:
+        effort = self.effort()
+        pointers = self.band + sum(read.count for read in self.reads)
+        overhead = (_PER_CALL + _PER_ROW_POINTER * (pointers if self.rows > 1 else 0)) * len(self.calls)
+        prologue = _PER_CALL + _PER_ROW_POINTER * (len(self.reads) + 1 if self.rows > 1 else 0)
+        constants = effort.constant_bytes + self.group.epilogue.constant_bytes
+        return Cost(
+            cycles=round(self.core.cycles(effort.run + overhead)),
+            flash=self.core.code_bytes(effort.code + prologue) + constants,
+            stack=_FRAME_BYTES + 4 * pointers + effort.stack_bytes,
+        )

@@ -1,0 +1,62 @@
+"""A loop that only applies an epilogue. With an empty one, it copies."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from qexport.c.cores import Core, Work
+from qexport.c.fusion import Group
+from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.ir.graph import Tensor
+from qexport.ir.ops import Input, Rescale
+from qexport.ir.window import as_image
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Kernel):
+    row_count: int
+    unroll: int = 1
+
+    template = "elementwise"
+
+    @classmethod
+    def copying(cls, x: Tensor, rows: int, core: Core, clipped_from: np.dtype[Any] | None) -> "Elementwise":
+        """A copy of `x`. If its buffer may hold any value of a type, the copy saturates."""
+        if clipped_from is None:
+            return cls(Group(x, computes_head=False), core, rows)
+        limits = np.iinfo(clipped_from)
+        # The IR's range limit is below that of int64_t; the clip is printed either way.
+        raw = Tensor(Input(x.shape, max(limits.min, -(2**62)), min(limits.max, 2**62)), (), x.layer)
+        clipped = Tensor(Rescale.of(x.channels, low=x.min, high=x.max), (raw,), x.layer)
+        return cls(Group(raw, (clipped,), computes_head=False), core, rows)
+
+    @property
+    def label(self) -> str:
+        return "elementwise" if self.group.chain else "copy"
+
+    @property
+    def rows(self) -> int:
+        return self.row_count
+
+    @property
+    def sources(self) -> list[Read]:
+        return [Read(self.group.head, self.rows)]
+
+    @property
+    def run_length(self) -> int:
+        """Elements per inner loop. Without per-channel constants, a whole row is one run."""
+        return self.group.head.channels if self.group.epilogue.columns else self.row_length
+
+    def effort(self) -> Effort:
+        value = self.group.epilogue.work + Work(loads=1)
+        loop = Work(simple=2, loops=1)
+        run = (value + loop * (1 / self.unroll)) * self.group.head.size
+        return Effort(run, code=value * self.unroll + loop * 2)
+
+
+def candidates(group: Group, core: Core) -> Iterator[Kernel]:
+    yield (rolled := Elementwise(group, core, as_image(group.head.shape)[0]))
+    if rolled.run_length % 4 == 0:
+        yield Elementwise(group, core, rolled.rows, unroll=4)

@@ -1,0 +1,98 @@
+"""A Scan, as a loop around its body's own routine."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import accumulate
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from qexport.c.buffers import Signature, aligned
+from qexport.c.cores import Work
+from qexport.c.kernels.base import Cost, Effort, Kernel, Read
+from qexport.c.tables import Table
+from qexport.ir.arrays import smallest_dtype
+from qexport.ir.graph import Tensor
+from qexport.ir.ops import Scan
+
+if TYPE_CHECKING:
+    from qexport.c.routine import Routine
+
+
+def body_signature(scan: Scan) -> Signature:
+    step, *states = (smallest_dtype(x.min, x.max).name for x in scan.body.inputs)
+    result = scan.body.outputs[0]
+    return Signature((step, *states), (smallest_dtype(result.min, result.max).name, *states), trusted=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Recurrent(Kernel):
+    """Scratch holds the body's outputs, then the states unless the caller keeps them, then the body's arena."""
+
+    body: "Routine"
+
+    template = "recurrent"
+
+    @property
+    def scan(self) -> Scan:
+        assert isinstance(self.group.head.op, Scan)
+        return self.group.head.op
+
+    @property
+    def label(self) -> str:
+        labels = (stage.kernel.label for stage in self.body.stages if stage.kernel.tables())
+        return f"recurrent ({', '.join(dict.fromkeys(labels))})"
+
+    @property
+    def states(self) -> tuple[Tensor, ...]:
+        return self.scan.body.inputs[1:]
+
+    @property
+    def sources(self) -> list[Read]:
+        sequence, *first_states = self.group.head.inputs
+        starts = [] if self.scan.stateful else [Read(x, 1) for x in first_states]
+        return [Read(sequence, 1, dtype=self.body.signature.inputs[0]), *starts]
+
+    @property
+    def support(self) -> set[str]:
+        return self.body.support
+
+    def tables(self) -> dict[str, Table]:
+        starts = zip(self.group.head.inputs[1:], self.body.signature.inputs[1:], strict=True)
+        return {
+            f"start{i}": Table(x.op.evaluate().astype(t))
+            for i, (x, t) in enumerate(starts)
+            if self.scan.stateful
+        }
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        """Where each of the body's outputs starts in the scratch, and where the last ends."""
+        outputs = zip(self.scan.body.outputs, self.body.signature.outputs, strict=True)
+        return [0, *accumulate(aligned(x.size * np.dtype(dtype).itemsize) for x, dtype in outputs)]
+
+    @property
+    def _all_states_bytes(self) -> int:
+        return self.offsets[-1] - self.offsets[1]
+
+    @property
+    def state_bytes(self) -> int:
+        return self._all_states_bytes * self.scan.stateful
+
+    @property
+    def body_arena_offset(self) -> int:
+        return self.offsets[-1] + self._all_states_bytes - self.state_bytes
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.body_arena_offset + self.body.arena_bytes
+
+    def effort(self) -> Effort:
+        move = Work(loads=2, simple=1, loops=1)
+        moved = sum(x.size for x in self.scan.body.outputs) * self.group.head.inputs[0].shape[0]
+        return Effort(move * moved, move * 5 * len(self.scan.body.outputs), self.state_bytes)
+
+    @cached_property
+    def cost(self) -> Cost:
+        loop, body, steps = super().cost, self.body.cost, self.group.head.inputs[0].shape[0]
+        return Cost(loop.cycles + steps * body.cycles, loop.flash + body.flash, loop.stack + body.stack)

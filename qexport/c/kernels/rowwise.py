@@ -1,0 +1,57 @@
+"""Ops that look at all channels of a pixel before they write: softmax and run-time scaling."""
+
+from dataclasses import dataclass
+
+from qexport.c.cores import Work
+from qexport.c.epilogue import probability_work
+from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.tables import Table, working_type
+from qexport.ir.ops import RowPeak, RowPeakOverNorm, RowQuantize, Softmax, row_scaling
+
+_NAMES = {Softmax: "softmax", RowQuantize: "row_quantize", RowPeak: "row_peak", RowPeakOverNorm: "row_ratio"}
+
+
+@dataclass(frozen=True, eq=False)
+class Rowwise(Kernel):
+    template = "rowwise"
+    scaling = row_scaling
+
+    @property
+    def macro(self) -> str:
+        return next(name for kind, name in _NAMES.items() if isinstance(self.group.head.op, kind))
+
+    @property
+    def label(self) -> str:
+        return self.macro.replace("_", " ")
+
+    @property
+    def sources(self) -> list[Read]:
+        return [Read.by_row(self.group.head.inputs[0])]
+
+    @property
+    def support(self) -> set[str]:
+        return {"probability" if isinstance(self.group.head.op, Softmax) else "row_scaling"}
+
+    @property
+    def type(self) -> str:
+        """Holds any input, its negation, and the difference of two."""
+        (x,) = self.group.head.inputs
+        return working_type(-x.min, x.max, x.max - x.min)
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 4 * self.group.head.channels * isinstance(self.group.head.op, Softmax)
+
+    def tables(self) -> dict[str, Table]:
+        match self.group.head.op:
+            case Softmax() as op:
+                return {"powers": Table(op.tables.astype("int32"))}
+            case RowQuantize() | RowPeakOverNorm() as op:
+                return {"gains": Table(op.gain.astype("int16"))}
+        return {}
+
+    def effort(self) -> Effort:
+        op, scan = self.group.head.op, Work(simple=5, loads=2, loops=1)
+        element = scan * 3 + (probability_work(op) if isinstance(op, Softmax) else Work(wide=1))
+        constants = sum(table.values.nbytes for table in self.tables().values())
+        return Effort(element * self.group.head.inputs[0].size, element + Work(simple=260), constants, 64)

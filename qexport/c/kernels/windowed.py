@@ -1,0 +1,90 @@
+"""What the convolution and pooling kernels share."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+from qexport.c.kernels.base import Kernel, Read
+from qexport.ir.arrays import smallest_dtype
+from qexport.ir.graph import Tensor
+from qexport.ir.ops import Conv, Pool
+from qexport.ir.window import Window, as_image
+
+
+@dataclass(frozen=True, eq=False)
+class Windowed(Kernel):
+    @property
+    def x(self) -> Tensor:
+        return self.group.head.inputs[0]
+
+    @property
+    def window(self) -> Window:
+        assert isinstance(self.group.head.op, Conv | Pool)
+        return self.group.head.op.window
+
+    @cached_property
+    def columns(self) -> int:
+        """Output pixels per row."""
+        return as_image(self.group.head.shape)[1]
+
+    @property
+    def pixel_step(self) -> int:
+        """Input elements from one output pixel's window to the next."""
+        return self.window.stride[1] * self.x.channels
+
+    @property
+    def tap_step(self) -> int:
+        """Input elements from one tap of a row to the next."""
+        return self.window.dilation[1] * self.x.channels
+
+    def window_read(self, fill: int, dtype: str | None, overread: int = 0, saturates: bool = False) -> Read:
+        """The rows under a band's windows, with the padding that the windows reach."""
+        window, (rows, columns, channels) = self.window, as_image(self.x.shape)
+        reach = (self.columns - 1) * window.stride[1] + window.span[1] - window.pad_before[1]
+        if dtype is None and window.padded and not self.x.min <= fill <= self.x.max:
+            dtype = smallest_dtype(min(self.x.min, fill), max(self.x.max, fill)).name
+        return Read(
+            self.x,
+            rows,
+            count=(self.band - 1) * window.stride[0] + window.span[0],
+            stride=window.stride[0],
+            top=window.pad_before[0],
+            left=window.pad_before[1] * channels,
+            right=max(reach - columns, 0) * channels,
+            fill=fill,
+            overread=overread,
+            dtype=dtype,
+            saturates=saturates,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Convolving(Windowed):
+    @property
+    def conv(self) -> Conv:
+        assert isinstance(self.group.head.op, Conv)
+        return self.group.head.op
+
+    @cached_property
+    def input_range(self) -> tuple[int, int]:
+        """With the padding."""
+        low, high = self.conv.input_bounds(self.x)
+        return int(low.min()), int(high.max())
+
+    @cached_property
+    def weight_range(self) -> tuple[int, int]:
+        return int(self.conv.weights.min()), int(self.conv.weights.max())
+
+    @property
+    def filters(self) -> int:
+        """Per group."""
+        return self.group.head.channels // self.conv.groups
+
+    @property
+    def macs(self) -> int:
+        return self.group.head.size * math.prod(self.conv.weights.shape[:3])
+
+    @property
+    def wide(self) -> bool:
+        """Sums need more than 32 bits."""
+        return self.group.epilogue.type == "int64_t"

@@ -1,0 +1,98 @@
+"""The whole plan for one graph: its calls, the places of its buffers, and what it all costs."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from qexport.c.buffers import Buffer, Signature, Stage, aligned, connect
+from qexport.c.cores import Core, Work
+from qexport.c.kernels.base import Cost, Kernel
+from qexport.c.schedule import Segment, lifetimes, schedule
+from qexport.ir.graph import Graph, Tensor
+
+_DISPATCH = Work(simple=5, loads=2, loops=1)
+_FILL = Work(simple=8, loads=3, loops=3)
+_FRAME_BYTES = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    signature: Signature
+    core: Core
+    segments: list[Segment]
+    arena_bytes: int
+    state_bytes: int
+
+    @cached_property
+    def stages(self) -> list[Stage]:
+        return [stage for segment in self.segments for stage in segment.stages]
+
+    @cached_property
+    def constants(self) -> list[Buffer]:
+        read = {buffer for stage in self.stages for buffer in stage.sources if buffer.home == "constant"}
+        return sorted(read, key=lambda buffer: buffer.index)
+
+    @property
+    def support(self) -> set[str]:
+        kernels = [stage.kernel for stage in self.stages]
+        return set().union(*(kernel.support | kernel.group.epilogue.support for kernel in kernels))
+
+    @cached_property
+    def cost(self) -> Cost:
+        costs = [stage.kernel.cost for stage in self.stages]
+        listed_calls = sum(len(segment.calls) for segment in self.segments if len(segment.stages) > 1)
+        padded = sum(stage.target.fill is not None for stage in self.stages)
+        code = self.core.code_bytes(_DISPATCH * len(costs) + _FILL * padded)
+        data = 4 * listed_calls + sum(buffer.bytes_with(1) for buffer in self.constants)
+        return Cost(
+            cycles=sum(cost.cycles for cost in costs) + round(self.core.cycles(_DISPATCH * listed_calls)),
+            flash=sum(cost.flash for cost in costs) + code + data,
+            stack=max(cost.stack for cost in costs) + _FRAME_BYTES,
+        )
+
+
+def assemble(graph: Graph[Tensor], signature: Signature, kernels: list[Kernel], core: Core) -> Routine:
+    stages = connect(graph, signature, kernels, core)
+    segments = schedule(stages)
+    state_bytes = 0
+    for stage in stages:
+        stage.state_offset = state_bytes
+        state_bytes += aligned(stage.kernel.state_bytes)
+    return Routine(signature, core, segments, _allocate(segments), state_bytes)
+
+
+def segment_lifetimes(segments: list[Segment]) -> dict[Buffer, range]:
+    """The segments during which each buffer of the arena is in use."""
+    segment_of = [index for index, segment in enumerate(segments) for _ in segment.stages]
+    spans = lifetimes([stage for segment in segments for stage in segment.stages])
+    return {buffer: range(segment_of[first], segment_of[last] + 1) for buffer, (first, last) in spans.items()}
+
+
+def _allocate(segments: list[Segment]) -> int:
+    """Put each block, largest first, in the lowest gap that is free all its life. Returns the arena's size."""
+    taken: list[list[tuple[int, int]]] = [[] for _ in segments]
+
+    def place(size: int, life: range) -> int:
+        offset = 0
+        for start, end in sorted({block for index in life for block in taken[index]}):
+            if offset + size <= start:
+                break
+            offset = max(offset, end)
+        for index in life:
+            taken[index].append((offset, offset + size))
+        return offset
+
+    blocks: list[tuple[int, range, Buffer | Segment]] = [
+        (buffer.bytes_with(buffer.kept_rows), life, buffer)
+        for buffer, life in segment_lifetimes(segments).items()
+    ]
+    for index, segment in enumerate(segments):
+        scratch = aligned(max(stage.kernel.scratch_bytes for stage in segment.stages))
+        blocks.append((scratch, range(index, index + 1), segment))
+    for size, life, owner in sorted(blocks, key=lambda block: -block[0]):
+        offset = place(size, life)
+        if isinstance(owner, Buffer):
+            owner.offset = offset
+        else:
+            for stage in owner.stages:
+                stage.scratch_offset = offset
+    return max(end for blocks_of_segment in taken for _, end in blocks_of_segment)

@@ -1,0 +1,120 @@
+"""Orders the calls. Stages of one segment take turns row by row, so only rings of rows lie between them."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qexport.c.buffers import Buffer, Stage, aligned
+from qexport.c.tables import Table, compact
+
+_LONGEST_SEGMENT = 40
+
+
+@dataclass(frozen=True)
+class Segment:
+    stages: list[Stage]
+    calls: list[tuple[int, int]]
+    """(position in `stages`, first row)."""
+
+    @cached_property
+    def order(self) -> Table:
+        return Table(compact(np.array(self.calls)))
+
+
+def lifetimes(stages: list[Stage]) -> dict[Buffer, tuple[int, int]]:
+    """For each buffer in the arena, the positions of its writer and its last reader."""
+    spans = {stage.target: (i, i) for i, stage in enumerate(stages) if stage.target.home == "arena"}
+    for i, stage in enumerate(stages):
+        spans.update({buffer: (spans[buffer][0], i) for buffer in stage.sources if buffer in spans})
+    return spans
+
+
+def schedule(stages: list[Stage]) -> list[Segment]:
+    """Cut the stages into segments for the least RAM, and size every ring."""
+    spans = lifetimes(stages)
+    segments = []
+    for start, stop in _cuts(stages, spans):
+        calls, ring_rows = _interleave(stages[start:stop])
+        for stage in stages[start:stop]:
+            buffer = stage.target
+            inside = buffer in spans and spans[buffer][1] < stop
+            buffer.kept_rows = ring_rows[buffer] if inside else buffer.rows
+        segments.append(Segment(stages[start:stop], calls))
+    return segments
+
+
+def _interleave(stages: list[Stage]) -> tuple[list[tuple[int, int]], dict[Buffer, int]]:
+    """Make each call as late as possible, and see how many rows each buffer then has to keep."""
+    writers = {stage.target: position for position, stage in enumerate(stages)}
+    read_here = {buffer for stage in stages for buffer in stage.sources}
+    made = [0] * len(stages)
+    written: dict[Buffer, int] = defaultdict(int)
+    kept = {stage.target: stage.target.rows if stage.target.flat else stage.kernel.band for stage in stages}
+    local_reads = [[access for access in stage.accesses if access[1] in writers] for stage in stages]
+    calls = []
+
+    def call(first_wanted: int) -> None:
+        waiting = [first_wanted]
+        while waiting:
+            position = waiting[-1]
+            stage = stages[position]
+            row = stage.kernel.calls[made[position]]
+            for read, buffer in local_reads[position]:
+                end = read.first_row(row) + read.count if read.rows == buffer.rows else buffer.rows
+                if written[buffer] < min(end, buffer.rows):
+                    waiting.append(writers[buffer])
+                    break
+            else:
+                for read, buffer in local_reads[position]:
+                    kept[buffer] = max(kept[buffer], written[buffer] - max(read.first_row(row), 0))
+                calls.append((waiting.pop(), row))
+                made[position] += 1
+                written[stage.target] = row + stage.kernel.band
+
+    def progress(position: int) -> float:
+        return made[position] / len(stages[position].kernel.calls)
+
+    sinks = [position for buffer, position in writers.items() if buffer not in read_here]
+    while progress(slowest := min(sinks, key=progress)) < 1:
+        call(slowest)
+    # Rows that a stride or a crop passes over may still be wanted outside the segment.
+    for position in reversed(range(len(stages))):
+        while progress(position) < 1:
+            call(position)
+    return calls, kept
+
+
+def _cuts(stages: list[Stage], spans: dict[Buffer, tuple[int, int]]) -> list[tuple[int, int]]:
+    """The segments with the lowest peak of RAM and, among those, the most cuts."""
+    _, ring_rows = _interleave(stages)
+    whole = {buffer: buffer.bytes_with(buffer.rows) for buffer in spans}
+    ending: dict[int, list[Buffer]] = defaultdict(list)
+    for buffer, (_, last) in spans.items():
+        ending[last].append(buffer)
+
+    needs: list[dict[int, int]] = [{} for _ in range(len(stages) + 1)]
+    live = 0
+    for start in range(len(stages)):
+        held, scratch = live, 0
+        for last in range(start, min(start + _LONGEST_SEGMENT, len(stages))):
+            held += whole.get(stages[last].target, 0)
+            held -= sum(whole[b] - b.bytes_with(ring_rows[b]) for b in ending[last] if spans[b][0] >= start)
+            scratch = max(scratch, aligned(stages[last].kernel.scratch_bytes))
+            needs[last + 1][start] = held + scratch
+        live += whole.get(stages[start].target, 0) - sum(whole[buffer] for buffer in ending[start])
+
+    peaks = [0]
+    for options in needs[1:]:
+        peaks.append(min(max(peaks[start], need) for start, need in options.items()))
+    best = {0: (0, 0)}
+    for stop, options in enumerate(needs):
+        fitting = [(best[s][0] + 1, s) for s, need in options.items() if s in best and need <= peaks[-1]]
+        if fitting:
+            best[stop] = max(fitting)
+    cuts, stop = [], len(stages)
+    while stop:
+        cuts.append((best[stop][1], stop))
+        stop = best[stop][1]
+    return cuts[::-1]

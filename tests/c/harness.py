@@ -1,0 +1,84 @@
+"""Compiles hand-written programs and compares them with the reference."""
+
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+
+from qexport import c
+from qexport.c import planner
+from qexport.c.cores import find_core
+from qexport.c.fusion import fuse
+from qexport.c.kernels import candidates
+from qexport.data.extremes import extreme_codes
+from qexport.data.generated import corner_codes, random_codes
+from qexport.engines import host
+from qexport.engines.boards import BOARDS
+from qexport.engines.profile import profile
+from qexport.ir.graph import Graph
+from qexport.options import COptions
+from tests.support.programs import program
+from tests.support.tools import need_program
+
+EMULATED = list(BOARDS)
+
+
+def write(model, folder, name="net", **options):
+    artifact = c.generate(model, name, COptions(**options))
+    for path, text in artifact.files.items():
+        (folder / path).parent.mkdir(exist_ok=True)
+        (folder / path).write_text(text)
+    return artifact.manifest
+
+
+def hard_codes(model):
+    batches = random_codes(model, 6), corner_codes(model), extreme_codes(model)
+    return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+
+
+def assert_equal(outputs, model, codes, section):
+    kernels = [stage["kernel"] for stage in section["stages"]]
+    for index, (got, wanted) in enumerate(zip(outputs, model.run(codes), strict=True)):
+        assert (got == wanted).all(), f"output {index} differs; kernels: {kernels}"
+
+
+def check_on_host(model, folder, **options):
+    section, codes = write(model, folder, **options), hard_codes(model)
+    assert_equal(host.run(folder, section, model, codes), model, codes, section)
+    return section
+
+
+def check_on_core(model, folder, cpu, **options):
+    """Also holds the build to its own estimates of flash and stack."""
+    need_program("qemu-system-arm", "qemu-system-arm qemu-system-misc")
+    section, codes = write(model, folder, cpu=cpu, **options), hard_codes(model)
+    measured = profile(folder, section, model, codes)
+    assert_equal(measured.outputs, model, codes, section)
+    assert measured.flash <= section["estimate"]["flash"]
+    assert measured.ram <= section["estimate"]["ram"]
+    return measured
+
+
+def kernels_for(output, cpu):
+    """The candidates for a graph that is one group."""
+    (group,) = fuse(Graph((first_input(output),), (output,)))
+    return list(candidates(group, find_core(cpu)))
+
+
+def first_input(tensor):
+    while tensor.inputs:
+        tensor = tensor.inputs[0]
+    return tensor
+
+
+def side_by_side(output, positions):
+    """A program with a copy of a one-group graph for each of its candidates at `positions`,
+    and a patch under which the planner uses just those."""
+    source = first_input(output)
+    copies = [Graph((source,), (output,)).rebuilt(lambda _, new: replace(new)).outputs[0] for _ in positions]
+    wanted = dict(zip(copies, positions, strict=True))
+
+    def only_wanted(group, core):
+        return [list(candidates(group, core))[wanted[group.result]]]
+
+    return program([source], copies), mock.patch.object(planner, "candidates", only_wanted)
