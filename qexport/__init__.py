@@ -1,1 +1,22 @@
 """Compile quantized Keras models to bit-exact C, HLS and Verilog."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from qexport.errors import QexportError
+
+if TYPE_CHECKING:
+    from qexport.verbs.bench import bench
+    from qexport.verbs.build import build
+    from qexport.verbs.inspect import inspect
+    from qexport.verbs.run import run
+    from qexport.verbs.verify import verify
+
+__all__ = ["QexportError", "bench", "build", "inspect", "run", "verify"]
+
+
+def __getattr__(name: str) -> object:
+    """Each verb is imported on first use, so that a command pays only for its own."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"qexport.verbs.{name}"), name)

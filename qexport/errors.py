@@ -14,3 +14,7 @@ class UnsupportedError(QexportError):
 
 class MissingToolError(QexportError):
     """A compiler or simulator that is not installed."""
+
+
+class QexportWarning(UserWarning):
+    """Something that was done, but perhaps not as the user meant."""

@@ -106,3 +106,8 @@ def trace(root: Path, section: dict[str, Any], program: Program, codes: Sequence
     with firmware(root, section, program, traced=True, recorded_sample=len(codes[0]) - 1) as image:
         image.run(codes)
         return list(binding.read_rows(section, image.image.with_name("trace.bin").read_bytes()))
+
+
+def affordable_samples(section: dict[str, Any]) -> int:
+    """How many samples QEMU gets through in some seconds."""
+    return max(int(2e9 // (section["estimate"]["cycles"] + 1e5)), 8)

@@ -1,0 +1,1 @@
+"""Users' samples: reading them, fitting them to a model, and turning them into codes."""

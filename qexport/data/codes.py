@@ -1,0 +1,93 @@
+"""Real inputs as codes, with an account of what that changed."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from qexport.errors import QexportError, QexportWarning
+from qexport.ir.arrays import Array
+from qexport.ir.graph import Tensor
+from qexport.ir.program import Port, Program
+
+_FLOAT32_BITS = 24
+_LEAST_PIXEL_PEAK = 128
+
+
+@dataclass(frozen=True)
+class Encoded:
+    codes: list[Array]
+    faithful: Array
+    """Per sample: the codes stand for the very numbers that Keras computes with."""
+
+
+def encode(program: Program, inputs: Sequence[Array]) -> Encoded:
+    ports = zip(inputs, program.inputs, program.graph.inputs, program.notes["input_origins"], strict=True)
+    codes, faithful = zip(*(_encode_input(*port) for port in ports), strict=True)
+    return Encoded(list(codes), np.all(faithful, axis=0))
+
+
+def _encode_input(values: Array, port: Port, tensor: Tensor, origin: str) -> tuple[Array, Array]:
+    name, total = f"input {port.name!r}", f"of {values.size:,} values"
+    steps = _in_steps(values, port, tensor)
+    rounded = np.rint(steps)
+    kept = rounded.clip(tensor.min - port.zero_point, tensor.max - port.zero_point)
+    clipped = kept != rounded
+    # Only a power-of-two grid has points that float32 holds exactly.
+    off_grid = steps != rounded if _is_binary(port.scale) else abs(steps - rounded) > abs(steps) * 2.0**-22
+
+    pixels = _raw_pixel_advice(values, port)
+    if count := np.count_nonzero(clipped):
+        low, high = port.real(np.array([tensor.min, tensor.max]))
+        extents = f"{name} takes {low:g} to {high:g}, and the data spans {values.min():g} to {values.max():g}"
+        if origin in ("option", "default"):
+            advice = pixels or "Scale the data, or build with a wider --input-format."
+            raise QexportError(f"{extents}: {count:,} {total} would be clipped. {advice}")
+        cause = "as the model's own quantizer does" if origin == "quantizer" else "to the calibrated range"
+        _warn(f"{extents}: {count:,} {total} were clipped, {cause}.")
+    if pixels:
+        _warn(f"{name}: {pixels}")
+    if count := np.count_nonzero(off_grid):
+        alike = ", as the model's own quantizer does" if origin == "quantizer" else ""
+        _warn(f"{name}: {count:,} {total} lie off its grid of {port.scale:g} and were rounded{alike}.")
+
+    # QKeras computes x + (quantized - x), which is exact while x is within twice the result.
+    altered = (abs(steps) > 2 * abs(kept)) & (kept != 0) if origin == "quantizer" else off_grid | clipped
+    kept += port.zero_point
+    return kept.astype(port.dtype), ~altered.reshape(len(values), -1).any(axis=1)
+
+
+def _in_steps(values: Array, port: Port, tensor: Tensor) -> Array:
+    """values / scale. Other types go through float32, as in Keras, unless they are on a finer grid."""
+    narrow = tensor.bits < _FLOAT32_BITS
+    with np.errstate(over="ignore"):
+        single = values.astype(np.float32, copy=False)
+        steps = np.divide(
+            single, port.scale, dtype=np.float32 if narrow and _is_binary(port.scale) else float
+        )
+    if narrow or single is values:
+        return steps
+    precise = np.divide(values, port.scale, dtype=float)
+    return np.where(precise == np.rint(precise), precise, steps)
+
+
+def _is_binary(scale: float) -> bool:
+    return math.frexp(scale)[0] == 0.5
+
+
+def _raw_pixel_advice(values: Array, port: Port) -> str:
+    fractional_input = port.scale < 0.5
+    if (
+        fractional_input
+        and _LEAST_PIXEL_PEAK <= values.max() <= 255
+        and values.min() >= 0
+        and not (values % 1).any()
+    ):
+        return "The data looks like raw 0 to 255 pixels. If the model was trained on 0 to 1, divide it first."
+    return ""
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, QexportWarning, stacklevel=2)

@@ -1,0 +1,144 @@
+"""Samples from a file or from arrays, in the shapes that a model takes."""
+
+import csv
+import math
+import os
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qexport.data.csv_table import read_csv
+from qexport.errors import QexportError
+from qexport.ir.arrays import Array, Shape
+
+Source: TypeAlias = str | os.PathLike[str] | ArrayLike | Mapping[str, ArrayLike]
+"""A data file, an array, a list with an array per input, or arrays named as in an .npz file."""
+
+
+@dataclass(frozen=True)
+class Dataset:
+    origin: str
+    inputs: list[Array]
+    arrays: Mapping[str, Array]
+    """The other arrays in the source."""
+
+    def __len__(self) -> int:
+        return len(self.inputs[0])
+
+    def recorded(self, stem: str, index: int, count: int) -> str | None:
+        """The name of what was recorded for output `index` of `count`: "y" or "y1", say."""
+        return next((key for key in _keys(stem, index, count) if key in self.arrays), None)
+
+    def fitted(self, key: str, shape: Shape) -> Array:
+        values = _fit(self.arrays[key], shape, f"{self.origin}: {key}")
+        if len(values) != len(self):
+            raise QexportError(
+                f"{self.origin}: {key} has {len(values)} samples, and the input has {len(self)}."
+            )
+        return values
+
+
+def load(source: Source, shapes: Sequence[Shape]) -> Dataset:
+    origin = str(source) if isinstance(source, str | os.PathLike) else "the data"
+    arrays = _named_arrays(source, len(shapes))
+    if len(arrays) == len(shapes) == 1:
+        arrays = {"x": arrays.popitem()[1]}
+    inputs = []
+    for index, shape in enumerate(shapes):
+        keys = _keys("x", index, len(shapes))
+        key = next((key for key in keys if key in arrays), None)
+        if key is None:
+            wanted = "x" if len(shapes) == 1 else ", ".join(f"x{i}" for i in range(len(shapes)))
+            raise QexportError(
+                f"{origin} has no array {keys[0]!r}. It holds {', '.join(arrays) or 'nothing'},"
+                f" and the model needs an .npz file with {wanted}."
+            )
+        inputs.append(_fit(arrays.pop(key), shape, f"{origin}: {key}"))
+    if f"x{len(shapes)}" in arrays:
+        raise QexportError(f"{origin} has x{len(shapes)}, but the model has only {len(shapes)} input(s).")
+    if len(counts := {len(x) for x in inputs}) > 1:
+        raise QexportError(f"{origin}: the inputs have different numbers of samples: {sorted(counts)}.")
+    return Dataset(origin, inputs, arrays)
+
+
+def _keys(stem: str, index: int, count: int) -> list[str]:
+    return [stem, f"{stem}0"] if count == 1 else [f"{stem}{index}"]
+
+
+def _named_arrays(source: Source, inputs: int) -> dict[str, Array]:
+    if isinstance(source, str | os.PathLike):
+        return _read(Path(source))
+    try:
+        if isinstance(source, Mapping):
+            return {key: np.asarray(values) for key, values in source.items()}
+        if (
+            isinstance(source, list | tuple)
+            and len(source) == inputs
+            and (inputs > 1 or np.ndim(source[0]) > 1)
+        ):
+            return {f"x{index}": np.asarray(values) for index, values in enumerate(source)}
+        return {"x": np.asarray(source)}
+    except ValueError as error:
+        raise QexportError(f"the data is not an array: {error}") from None
+
+
+def _read(path: Path) -> dict[str, Array]:
+    if path.suffix.lower() not in (".npy", ".npz", ".csv"):
+        raise QexportError(f"{path}: data files are .npy, .npz or .csv.")
+    try:
+        if path.suffix.lower() == ".csv":
+            return read_csv(path)
+        with path.open("rb") as file:
+            loaded = np.load(file, allow_pickle=False)
+            return {"x": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except OSError as error:
+        raise QexportError(f"cannot read {path}: {error.strerror or error}.") from None
+    except UnicodeDecodeError:
+        raise QexportError(f"{path} is not UTF-8 text. Save it as CSV UTF-8.") from None
+    except (QexportError, csv.Error) as error:
+        raise QexportError(f"{path}: {error}.") from None
+    except (EOFError, ValueError, zipfile.BadZipFile, zlib.error):
+        raise QexportError(
+            f"{path} is damaged, or holds Python objects. Save plain arrays of numbers."
+        ) from None
+
+
+def _fit(values: Array, shape: Shape, name: str) -> Array:
+    """Add or drop axes of length 1, flatten, or unflatten. Never reorder."""
+    if not isinstance(values, np.ndarray) or values.dtype.kind not in "biuf":
+        raise QexportError(f"{name} does not hold real numbers.")
+    if not values.size:
+        raise QexportError(f"{name} is empty.")
+    size, wanted, sample = math.prod(shape), _squeezed(shape), _squeezed(values.shape[1:])
+    is_batch = math.prod(sample) == size and (sample == wanted or min(len(sample), len(wanted)) == 1)
+    if not is_batch and _squeezed(values.shape) not in (wanted, (size,)):
+        raise QexportError(
+            f"{name} has shape {values.shape}, and the model needs (samples, {', '.join(map(str, shape))})."
+            + _shape_advice(values.shape, shape)
+        )
+    values = values.reshape(-1, *shape)
+    if values.dtype.kind == "f" and not (finite := np.isfinite(values)).all():
+        position = np.argwhere(~finite)[0]
+        raise QexportError(f"{name} has {values[tuple(position)]} in sample {position[0]}.")
+    return values
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(length for length in shape if length != 1)
+
+
+def _shape_advice(found: Shape, shape: Shape) -> str:
+    size = math.prod(shape)
+    if sorted(_squeezed(found[1:])) == sorted(_squeezed(shape)):
+        return " Its axes are in another order: channels come last."
+    if math.prod(found[:-1]) == size:
+        return " It looks transposed: samples come first."
+    if found[1:] == (size + 1,):
+        return ' If the extra column holds classes, name it "label" in a header.'
+    return ""

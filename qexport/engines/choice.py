@@ -1,0 +1,56 @@
+"""The engines by the names that users give them."""
+
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from qexport.engines.tools import EngineError
+from qexport.errors import QexportError
+from qexport.ir.arrays import Array, Ints
+from qexport.ir.program import Program
+
+
+@dataclass(frozen=True)
+class _Kind:
+    module: str
+    target: str
+    """The manifest section that it runs."""
+    advice: str
+
+
+KINDS = {
+    "c": _Kind("host", "c", "without --only hls"),
+    "qemu": _Kind("qemu", "c", "without --only hls"),
+    "hls": _Kind("hls", "hls", "without --only c"),
+    "verilog": _Kind("verilog", "verilog", "with --hls-cycles 1"),
+}
+
+
+@dataclass(frozen=True)
+class Engine:
+    """An engine, bound to one build folder."""
+
+    name: str
+    module: ModuleType
+    root: Path
+    section: dict[str, Any]
+    program: Program
+
+    @classmethod
+    def choose(cls, name: str, root: Path, manifest: dict[str, Any], program: Program) -> "Engine":
+        if name not in KINDS:
+            raise QexportError(f"there is no engine {name!r}. Generated code runs on {', '.join(KINDS)}.")
+        kind = KINDS[name]
+        if kind.target not in manifest:
+            raise QexportError(f"{root} has no {kind.target}/ part. Build it again {kind.advice}.")
+        return cls(
+            name, import_module(f"qexport.engines.{kind.module}"), root, manifest[kind.target], program
+        )
+
+    def run(self, codes: list[Array]) -> list[Ints]:
+        for source in self.section["sources"]:
+            if not (self.root / source).is_file():
+                raise EngineError(f"{self.root / source} is missing.")
+        return self.module.run(self.root, self.section, self.program, codes)

@@ -1,0 +1,84 @@
+"""manifest.json: the folder's table of contents."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from pathlib import Path, PurePosixPath
+from typing import Any, TypeAlias
+
+from qexport.errors import QexportError
+from qexport.ir.graph import Tensor
+from qexport.ir.program import Port, Program
+
+Manifest: TypeAlias = dict[str, Any]
+
+FORMAT = 1
+MANIFEST = "manifest.json"
+
+
+def describe(name: str, program: Program) -> Manifest:
+    """All of a manifest that does not depend on the back ends."""
+    return {
+        "format": FORMAT,
+        "name": name,
+        "guarantee": program.guarantee.label,
+        "inputs": list(map(_port, program.inputs, program.graph.inputs)),
+        "outputs": list(map(_port, program.outputs, program.graph.outputs)),
+    }
+
+
+def _port(port: Port, tensor: Tensor) -> dict[str, Any]:
+    return {
+        "name": port.name,
+        "shape": list(tensor.shape),
+        "ctype": port.ctype,
+        "scale": float(port.scale),
+        "zero_point": int(port.zero_point),
+        "min": tensor.min,
+        "max": tensor.max,
+    }
+
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def with_manifest(manifest: Manifest, files: Mapping[str, bytes]) -> dict[str, bytes]:
+    """The files, and last the manifest that lists them. It also holds a digest of itself."""
+    listed = manifest | {"files": {path: digest(files[path]) for path in sorted(files)}}
+    return {**files, MANIFEST: _text(listed | {"digest": digest(_text(listed))})}
+
+
+def _text(manifest: Manifest) -> bytes:
+    return (json.dumps(manifest, indent=1) + "\n").encode()
+
+
+def is_edited(manifest: Manifest) -> bool:
+    return manifest.get("digest") != digest(_text({k: v for k, v in manifest.items() if k != "digest"}))
+
+
+def read(root: Path) -> Manifest:
+    path = root / MANIFEST
+    if not path.is_file():
+        raise QexportError(
+            f"{root} is not a build folder: it has no {MANIFEST}. Make one with qexport build."
+        )
+    try:
+        manifest = json.loads(path.read_bytes())
+        version, files = manifest["format"], manifest["files"].keys()
+    except (AttributeError, KeyError, TypeError, ValueError):
+        raise QexportError(
+            f"{path} is damaged, or was not written by qexport. Move it away and build again."
+        ) from None
+    if version != FORMAT:
+        raise QexportError(f"{path} has format {version!r}, and this qexport reads format {FORMAT}.")
+    for name in map(PurePosixPath, files):
+        if name.is_absolute() or ".." in name.parts:
+            raise QexportError(f"{path} lists {str(name)!r}, which is outside the build folder.")
+    return manifest
+
+
+def is_intact(root: Path, manifest: Manifest, name: str) -> bool:
+    """The file is still as it was generated."""
+    path = root / name
+    return path.is_file() and digest(path.read_bytes()) == manifest["files"].get(name)

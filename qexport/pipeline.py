@@ -1,0 +1,94 @@
+"""The compiler, from a model to the files of a build."""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from qexport import importer, lower, quantize, reader, rewrite
+from qexport.artifact import Artifact
+from qexport.data import dataset
+from qexport.data.generated import random_codes
+from qexport.folder.build import Build
+from qexport.folder.manifest import describe
+from qexport.ir.program import Program
+from qexport.naming import identifier
+from qexport.packaging import package
+from qexport.real.model import RealModel
+from qexport.real.ops import RealSoftmax
+from qexport.settings import Settings
+
+Model: TypeAlias = Any
+"""The path of a model file, or a live Keras model."""
+Progress: TypeAlias = Callable[[int, int], None]
+"""Told how many steps of a calibration are done, and of how many."""
+
+_KNOWN_ANSWERS = 3
+
+
+def compile_model(
+    model: Model, settings: Settings, progress: Progress | None = None
+) -> tuple[Build, dict[str, str]]:
+    """The build, and its generated text by path."""
+    real = import_model(model, settings.weights)
+    shapes = [node.shape for node in real.graph.inputs]
+    prepared = quantize.prepare(
+        real,
+        settings.input_formats(len(shapes)),
+        None if settings.calibrate is None else dataset.load(settings.calibrate, shapes).inputs,
+        settings.quantize,
+        first=settings.from_layer,
+        last=settings.to_layer,
+        logits=settings.logits,
+        progress=progress or (lambda done, total: None),
+    )
+    reference = prepared.measured(lower.lower(prepared.model, prepared.formats, prepared.approximated))
+    optimized = rewrite.optimize(reference)
+
+    name = identifier(settings.name or (Path(model).stem if is_path(model) else model.name))
+    artifacts = _back_ends(optimized, name, settings)
+    manifest = describe(name, reference) | {"source": _source(model, real, settings)}
+    manifest |= {target: artifact.manifest for target, artifact in artifacts.items()}
+    files = {path: text for artifact in artifacts.values() for path, text in artifact.files.items()}
+    return Build(manifest, reference, optimized), files
+
+
+def is_path(model: Model) -> bool:
+    return isinstance(model, str | os.PathLike)
+
+
+def import_model(model: Model, weights: str | os.PathLike[str] | None) -> RealModel:
+    description = reader.read(Path(model) if is_path(model) else model, Path(weights) if weights else None)
+    return importer.import_model(description)
+
+
+def _back_ends(program: Program, name: str, settings: Settings) -> dict[str, Artifact]:
+    """Each is imported only if it is asked for, to keep start-up short."""
+    artifacts = {}
+    if settings.only != "hls":
+        from qexport import c
+
+        code = c.generate(program, name, settings.c)
+        artifacts["c"] = Artifact(code.files | package(program, name, code.manifest), code.manifest)
+    if settings.only != "c":
+        from qexport import hls
+
+        vectors = random_codes(program, _KNOWN_ANSWERS)
+        artifacts["hls"] = hls.generate(program, name, settings.hls, vectors)
+        if settings.hls_cycles == 1:
+            from qexport import verilog
+
+            artifacts["verilog"] = verilog.generate(program, name, settings.hls, vectors)
+    return artifacts
+
+
+def _source(model: Model, real: RealModel, settings: Settings) -> dict[str, Any]:
+    """Which part of the Keras model was built, so that verify can compare like with like."""
+    outputs: list[dict[str, Any]] = []
+    for output in quantize.part(real, settings.from_layer, settings.to_layer, False).graph.outputs:
+        outputs.append({"layer": output.layer, "probability": None})
+        if node := quantize.final_probability(output):
+            function = "softmax" if isinstance(node.op, RealSoftmax) else "sigmoid"
+            outputs[-1]["probability"] = {"layer": node.layer, "function": function}
+    cut = {"from": settings.from_layer, "to": settings.to_layer, "logits": settings.logits}
+    return {"live": not is_path(model), **cut, "outputs": outputs}

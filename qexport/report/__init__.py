@@ -1,0 +1,1 @@
+"""Builds and results, shown to people."""

@@ -1,0 +1,124 @@
+"""Results on the terminal. No text is read as markup, and control characters are shown, not obeyed."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from qexport.folder.build import Build
+from qexport.report import summary, tables
+from qexport.report.tables import Column
+
+if TYPE_CHECKING:
+    from qexport.verbs.bench import Benchmark, CoreBenchmark
+    from qexport.verbs.inspect import Inspection
+    from qexport.verification.findings import Verification
+
+_PIPED_WIDTH = 200
+
+
+def _console() -> Console:
+    console = Console(markup=False, emoji=False, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+def printable(text: str) -> str:
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", lambda match: ascii(match[0])[1:-1], text)
+
+
+def say(*lines: str, style: str = "") -> None:
+    for line in lines:
+        _console().print(Text(printable(line), style), soft_wrap=True)
+
+
+def _show_table(columns: list[Column]) -> None:
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column in columns:
+        table.add_column(Text(column.title), justify="right" if column.numeric else "left", overflow="fold")
+    for row in zip(*(column.cells for column in columns), strict=True):
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    _console().print("", table, "")
+
+
+def _show_labelled(label: str, lines: list[str], width: int = 9, style: str = "bold") -> None:
+    for index, line in enumerate("\n".join(lines).splitlines()):
+        text = Text.assemble((("" if index else label).ljust(width), style), printable(line))
+        _console().print(text, soft_wrap=True)
+
+
+def show_build(build: Build) -> None:
+    say(summary.headline(build), style="bold")
+    say(*summary.remarks(build.reference))
+    _show_table(tables.port_table(build))
+    manifest = build.manifest
+    if "c" in manifest:
+        _show_labelled("C", summary.c_summary(manifest["c"]))
+    if "hls" in manifest:
+        _show_labelled("HLS", manifest["hls"].get("summary", []))
+    if "verilog" in manifest:
+        _show_labelled("Verilog", summary.verilog_summary(manifest["verilog"]))
+
+
+def show_inspection(inspection: "Inspection") -> None:
+    show_build(inspection.build)
+    _show_table(tables.arithmetic_table(inspection.layers))
+    totals = tables.operation_totals(inspection.layers)
+    _show_labelled("Total", [f"{count:,} {kind}" for kind, count in totals.items()])
+    _show_table(tables.implementation_table(inspection.layers))
+
+
+def show_verification(result: "Verification") -> None:
+    for check in result.checks:
+        label, style = ("ok", "green") if check.passed else ("FAILED", "bold red")
+        _show_labelled(f"{label:7}{check.name}", [str(check)], 17, style)
+    for reason in result.skipped:
+        _show_labelled("not checked", [reason], 17, "yellow")
+
+
+def show_benchmark(result: "Benchmark") -> None:
+    if result.c:
+        _show_core(result.c)
+    if result.verilog:
+        say("Verilog, synthesized by Yosys:", style="bold")
+        _show_table(tables.columns(*((key.replace("_", " "), [n]) for key, n in result.verilog.items())))
+
+
+def _show_core(core: "CoreBenchmark") -> None:
+    say(
+        f"{core.core}, emulated in QEMU, on {core.samples:,} {'generated ' * core.generated}samples",
+        style="bold",
+    )
+    total = sum(stage.instructions for stage in core.stages) or 1
+    _show_table(
+        tables.columns(
+            ("layer", [stage.name for stage in core.stages]),
+            ("kernel", [stage.kernel for stage in core.stages]),
+            ("instructions", [stage.instructions for stage in core.stages]),
+            ("%", [100 * stage.instructions / total for stage in core.stages]),
+            ("cycles (est.)", [stage.cycles for stage in core.stages]),
+        )
+    )
+    rows = {
+        "Instructions": f"{core.instructions.mean:,} mean, {core.instructions.worst:,} worst",
+        "Cycles": f"{core.cycles.mean:,} mean, {core.cycles.worst:,} worst (estimated, no wait states)"
+        if core.cycles
+        else core.note,
+        "Flash": f"{core.flash:,} bytes",
+        "RAM": f"{core.ram:,} bytes, of which {core.stack:,} are stack",
+        "Outputs": f"{'' if core.outputs.passed else 'FAILED: '}the core's result {core.outputs}",
+    }
+    for label, line in rows.items():
+        _show_labelled(label, [line], 14)
+
+
+@contextmanager
+def busy(message: str) -> Iterator[None]:
+    with Console(stderr=True).status(message):
+        yield

@@ -1,0 +1,102 @@
+"""A build's options as users give them, sorted into each stage's group."""
+
+import math
+import os
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, get_args
+
+from qexport.data.dataset import Source
+from qexport.errors import QexportError
+from qexport.lower import InputFormat
+from qexport.options import Bits, COptions, Goal, HlsOptions, QuantizeOptions
+from qexport.quantize import read_layer_bits
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20}
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """The keyword arguments of `build` and `inspect`. docs/commands.md explains each."""
+
+    weights: str | os.PathLike[str] | None = None
+    name: str | None = None
+    only: Literal["c", "hls"] | None = None
+
+    input_format: str | Sequence[str] | None = None
+    logits: bool = False
+    from_layer: str | None = None
+    to_layer: str | None = None
+
+    calibrate: Source | None = None
+    weight_bits: int = Bits.weights
+    activation_bits: int = Bits.activations
+    layer_bits: str | os.PathLike[str] | Mapping[str, Bits] | None = None
+
+    cpu: str = COptions.cpu
+    optimize: Goal = COptions.optimize
+    max_flash: int | str | None = None
+    max_ram: int | str | None = None
+    constant_time: bool = False
+
+    hls_cycles: int | None = None
+    hls_interface: Literal["axis", "array"] = HlsOptions.interface
+    part: str = HlsOptions.part
+    clock: float = HlsOptions.clock
+    stage_depth: int = HlsOptions.stage_depth
+
+    def __post_init__(self) -> None:
+        for option, value, choices in (
+            ("--only", self.only or "c", ("c", "hls")),
+            ("--optimize", self.optimize, get_args(Goal)),
+            ("--hls-interface", self.hls_interface, ("axis", "array")),
+        ):
+            if value not in choices:
+                raise QexportError(f"{option} is {value!r}. Choose from {', '.join(choices)}.")
+        if self.hls_cycles is not None and self.hls_cycles < 1:
+            raise QexportError(f"--hls-cycles is {self.hls_cycles}. It must be at least 1.")
+        if not 0 < self.clock < math.inf:
+            raise QexportError(f"--clock is {self.clock}. It is the period in nanoseconds, above zero.")
+        if self.stage_depth < 0 or (self.stage_depth and self.hls_cycles != 1):
+            raise QexportError("--stage-depth counts adders per pipeline stage, and needs --hls-cycles 1.")
+        if self.only == "c" and self.hls_cycles:
+            raise QexportError("--hls-cycles has no effect with --only c.")
+
+    def input_formats(self, inputs: int) -> list[InputFormat | None]:
+        """One format serves every input. Among several, "auto" leaves an input's to the model."""
+        given = [self.input_format] if isinstance(self.input_format, str) else self.input_format or ["auto"]
+        texts = [text.strip() for group in given for text in group.split(",")]
+        if len(texts) not in (1, inputs):
+            raise QexportError(
+                f"there are {len(texts)} input formats for {inputs} input(s). Give one, or one each."
+            )
+        return [
+            None if text == "auto" else InputFormat.parse(text) for text in texts * (inputs // len(texts))
+        ]
+
+    @property
+    def quantize(self) -> QuantizeOptions:
+        bits, layers = Bits(self.weight_bits, self.activation_bits), self.layer_bits or {}
+        return QuantizeOptions(
+            bits, dict(layers) if isinstance(layers, Mapping) else read_layer_bits(Path(layers), bits)
+        )
+
+    @property
+    def c(self) -> COptions:
+        flash, ram = _bytes("--max-flash", self.max_flash), _bytes("--max-ram", self.max_ram)
+        return COptions(self.cpu, self.optimize, flash, ram, self.constant_time)
+
+    @property
+    def hls(self) -> HlsOptions:
+        return HlsOptions(self.hls_cycles, self.hls_interface, self.part, self.clock, self.stage_depth)
+
+
+def _bytes(option: str, size: int | str | None) -> int | None:
+    if size is None:
+        return None
+    match = re.fullmatch(r"([0-9]{1,12}(?:\.[0-9]{1,2})?) ?(?:([km])i?)?b?", str(size).lower())
+    if not match:
+        raise QexportError(f"{option} is {size!r}. Give bytes, such as 28000, 64k or 1M.")
+    return int(float(match[1]) * _UNITS[match[2] or ""])

@@ -1,0 +1,1 @@
+"""The five verbs. They return results and print nothing."""

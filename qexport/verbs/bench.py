@@ -1,0 +1,148 @@
+"""qexport.bench"""
+
+import os
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qexport.data import dataset
+from qexport.data.codes import encode
+from qexport.data.generated import dense_codes, random_codes
+from qexport.engines import qemu
+from qexport.errors import QexportError
+from qexport.folder.build import Build
+from qexport.ir.arrays import Array
+from qexport.verification.findings import Check
+from qexport.verification.generated_code import check_outputs
+
+_GENERATED_SAMPLES = 6
+_REPLAYED_INSTRUCTIONS = 5e6
+_COUNTER_LIMIT = 6e8
+
+
+@dataclass(frozen=True)
+class Count:
+    mean: int
+    """Over the samples."""
+    worst: int
+    """Over the samples, and some inputs with no zero to skip."""
+
+
+@dataclass(frozen=True)
+class StageCount:
+    name: str
+    kernel: str
+    instructions: int
+    cycles: int | None = None
+
+
+@dataclass(frozen=True)
+class CoreBenchmark:
+    core: str
+    samples: int
+    generated: bool
+    outputs: Check
+    instructions: Count
+    flash: int
+    ram: int
+    stack: int
+    stages: list[StageCount]
+    cycles: Count | None = None
+    """An estimate, for Cortex-M0+ and Cortex-M4."""
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Benchmark:
+    c: CoreBenchmark | None
+    verilog: dict[str, int] | None
+    """Counts from Yosys."""
+
+    @property
+    def passed(self) -> bool:
+        return self.c is None or self.c.outputs.passed
+
+
+def bench(
+    folder: str | os.PathLike[str], data: dataset.Source | None = None, *, cpu: str | None = None
+) -> Benchmark:
+    """Count the C's instructions and memory on an emulated core, and the Verilog's cells in Yosys.
+
+    `cpu` chooses the core. The default is the build's own, or a Cortex-M4 for a portable build.
+    """
+    root, built = Path(folder), Build.open(folder)
+    manifest, cells = built.manifest, None
+    if not manifest.keys() & {"c", "verilog"}:
+        raise QexportError(
+            f"{root} has neither C nor Verilog. HLS can be measured only by its vendor's tool."
+        )
+    core = _bench_core(root, built, data, cpu) if "c" in manifest else None
+    if "verilog" in manifest:
+        from qexport.engines.yosys import synthesize
+
+        cells = synthesize(root, manifest["verilog"])
+    return Benchmark(core, cells)
+
+
+def _bench_core(root: Path, built: Build, data: dataset.Source | None, cpu: str | None) -> CoreBenchmark:
+    program, section = built.optimized, built.manifest["c"]
+    if section["estimate"]["cycles"] > _COUNTER_LIMIT:
+        raise QexportError(
+            f"the emulated counters wrap near {_COUNTER_LIMIT:,.0f} instructions, and this model needs more."
+        )
+    if data is None:
+        typical = random_codes(program, _GENERATED_SAMPLES)
+    else:
+        inputs = dataset.load(data, [tensor.shape for tensor in program.graph.inputs]).inputs
+        typical = encode(built.reference, [x[: qemu.affordable_samples(section)] for x in inputs]).codes
+    samples = len(typical[0])
+    codes = [np.concatenate(parts) for parts in zip(typical, dense_codes(program), strict=True)]
+
+    with (
+        qemu.firmware(root, section, program, cpu) as plain,
+        qemu.firmware(root, section, program, cpu, traced=True) as traced,
+    ):
+        whole, (flash, ram) = plain.run(codes), plain.footprint()
+        by_stage = traced.run(typical).stage_instructions.mean(axis=0)
+        result = CoreBenchmark(
+            core=plain.board.core,
+            samples=samples,
+            generated=data is None,
+            outputs=check_outputs("qemu", program, built.reference.run(codes), whole.outputs),
+            instructions=Count(round(whole.instructions[:samples].mean()), int(whole.instructions.max())),
+            flash=flash,
+            ram=ram + whole.stack,
+            stack=whole.stack,
+            stages=[
+                StageCount(s["name"], s["kernel"], round(n))
+                for s, n in zip(section["stages"], by_stage, strict=True)
+            ],
+        )
+        return _with_cycles(result, plain, traced, codes, whole.instructions)
+
+
+def _with_cycles(
+    result: CoreBenchmark,
+    plain: qemu.Firmware,
+    traced: qemu.Firmware,
+    codes: list[Array],
+    instructions: Array,
+) -> CoreBenchmark:
+    """Replaying is slow, so the first few samples give the cycles per instruction for all."""
+    if result.core not in ("cortex-m0", "cortex-m4"):
+        return result
+    if not (find_spec("unicorn") and find_spec("capstone")):
+        return replace(result, note="For estimated cycles: pip install 'qexport[cycles]'")
+    from qexport.engines.cycles import estimate
+
+    count = int(np.clip(_REPLAYED_INSTRUCTIONS // result.instructions.mean, 1, result.samples))
+    first = [x[:count] for x in codes]
+    to_mean = result.instructions.mean / instructions[:count].sum()
+    mean = round(estimate(plain, first).sum() * to_mean)
+    worst = int(estimate(plain, [x[[instructions.argmax()]] for x in codes]).sum())
+    by_stage: Any = estimate(traced, first).sum(axis=0)[:-1] * to_mean
+    stages = [replace(stage, cycles=round(n)) for stage, n in zip(result.stages, by_stage, strict=True)]
+    return replace(result, cycles=Count(mean, max(mean, worst)), stages=stages)

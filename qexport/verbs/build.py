@@ -1,0 +1,24 @@
+"""qexport.build"""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from qexport.folder.build import Build
+from qexport.folder.manifest import with_manifest
+from qexport.folder.writer import write_build
+from qexport.pipeline import Model, Progress, compile_model
+from qexport.settings import Settings
+
+
+def build(
+    model: Model, output: str | os.PathLike[str], *, progress: Progress | None = None, **settings: Any
+) -> Build:
+    """Compile a model file or a live Keras model into the folder `output`.
+
+    `settings` are the fields of `qexport.settings.Settings`, named like the command's options.
+    """
+    compiled, texts = compile_model(model, Settings(**settings), progress)
+    files = {path: text.encode() for path, text in texts.items()} | compiled.ir_files()
+    write_build(Path(output), with_manifest(compiled.manifest, files))
+    return compiled

@@ -1,0 +1,1 @@
+"""Comparing generated code with the reference, and the reference with Keras."""

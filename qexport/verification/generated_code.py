@@ -1,0 +1,67 @@
+"""Generated code against the integer reference."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from qexport.engines.choice import Engine
+from qexport.engines.tools import EngineError
+from qexport.folder.manifest import Manifest, is_intact
+from qexport.ir.arrays import Array, Ints
+from qexport.ir.program import Program
+from qexport.verification.findings import Check, Mismatch
+
+
+def check_files(root: Path, manifest: Manifest) -> Check:
+    changed = [name for name in manifest["files"] if not is_intact(root, manifest, name)]
+    return changed_files(root, changed) if changed else Check("files", True, "all are as they were generated")
+
+
+def changed_files(root: Path, names: list[str]) -> Check:
+    states = [f"{name} {'was edited' if (root / name).exists() else 'is missing'}" for name in names]
+    return Check("files", False, ", ".join(states), advice="Build again to restore the generated files.")
+
+
+def check_engine(engine: Engine, codes: list[Array], expected: list[Ints]) -> Check:
+    try:
+        check = check_outputs(engine.name, engine.program, expected, engine.run(codes))
+        if check.mismatch and hasattr(engine.module, "trace"):
+            return replace(
+                check, mismatch=_first_wrong_stage(engine, codes, check.mismatch.sample) or check.mismatch
+            )
+    except EngineError as error:
+        return Check(engine.name, False, str(error))
+    return check
+
+
+def check_outputs(name: str, program: Program, expected: Sequence[Ints], actual: Sequence[Ints]) -> Check:
+    wrong = np.zeros(len(expected[0]), bool)
+    mismatches = []
+    for port, want, got in zip(program.outputs, expected, actual, strict=True):
+        wrong |= (want != got).reshape(len(want), -1).any(axis=1)
+        mismatches.append(Mismatch.first(port.name, want, got, want != got))
+    if not wrong.any():
+        return Check(name, True, f"equals the reference on {len(wrong):,} samples")
+    first = min(filter(None, mismatches), key=lambda mismatch: mismatch.sample)
+    return Check(
+        name, False, f"differs from the reference on {wrong.sum():,} of {len(wrong):,} samples", first
+    )
+
+
+def _first_wrong_stage(engine: Engine, codes: list[Array], sample: int) -> Mismatch | None:
+    """Run the sample again through a traced build, and compare all that each stage writes."""
+    program = engine.program
+    calls = [batch[0 if program.stateful else sample : sample + 1] for batch in codes]
+    values = program.graph.trace(program.saturated(calls))
+    rows = engine.module.trace(engine.root, engine.section, program, calls)
+    for row in sorted(rows, key=lambda row: (row.stage, row.first)):
+        stage = engine.section["stages"][row.stage]
+        tensor = program.graph.nodes[stage["node"]]
+        expected = values[tensor][-1:]
+        actual = expected.copy()
+        actual.reshape(-1)[row.first : row.first + len(row.values)] = row.values
+        if mismatch := Mismatch.first(tensor.layer, expected, actual, expected != actual):
+            return replace(mismatch, sample=sample)
+    return None
