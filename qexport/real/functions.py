@@ -14,6 +14,11 @@ from qexport.ir.graph import Op
 TIE_MARGIN = 2.0**-38
 
 
+def above(edge: float) -> float:
+    """The edge of a Staircase that x must pass, not just reach."""
+    return math.nextafter(edge, math.inf)
+
+
 class Function(Op):
     """Monotone, unless `turning_points` says where it changes direction."""
 
@@ -111,13 +116,17 @@ class Round(Quantizer):
 class Staircase(Quantizer):
     """levels[k], where k counts the edges that x reaches: binary, ternary and power-of-two quantizers.
 
-    Both arrays ascend. An edge that x must pass, not just reach, is given as the next float up.
+    The edges ascend. So do the levels, but for a quirk of QKeras's quadratic powers of two around zero.
     """
 
     edges: Floats
     levels: Floats
     inexact: str = ""
     """Set where Keras's float32 can put an edge slightly elsewhere: the cause, for reports."""
+
+    @property
+    def turning_points(self) -> tuple[float, ...]:
+        return tuple(self.edges[np.diff(self.levels) < 0].tolist())
 
     def evaluate(self, *inputs: Array) -> Array:
         return self.levels[np.searchsorted(self.edges, inputs[0], side="right")]

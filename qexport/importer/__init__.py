@@ -1,0 +1,78 @@
+"""Turns a Description into a real graph. What it does not understand, it refuses."""
+
+from typing import Any
+
+import numpy as np
+
+from qexport.errors import QexportError
+from qexport.importer.layer import Layer
+from qexport.importer.options import Options
+from qexport.importer.registry import importer_of
+from qexport.ir.graph import Graph, Node
+from qexport.ir.ops import Input, Reshape
+from qexport.reader.description import Call, Description, Source
+from qexport.reader.limits import MALFORMED, check_limit, refusing_damage
+from qexport.reader.wiring import map_leaves
+from qexport.real.model import RealModel
+
+__all__ = ["import_model"]
+
+
+def import_model(description: Description) -> RealModel:
+    results: dict[str, list[Node]] = {}
+
+    def resolve(leaf: Any) -> Any:
+        return results[leaf.call][leaf.index] if isinstance(leaf, Source) else leaf
+
+    values = 0
+    with refusing_damage("the model"):
+        for call in description.calls:
+            args, kwargs = map_leaves(resolve, [call.args, call.kwargs])
+            results[call.name] = _import_call(call, args, kwargs, description.keras_major)
+            values += sum(node.size for node in results[call.name])
+            check_limit("values in all tensors", values)
+        inputs, outputs = tuple(map(resolve, description.inputs)), list(map(resolve, description.outputs))
+        if not inputs or not outputs:
+            raise ValueError("it needs an input and an output")
+    # Each output is a node of its own, even if vanished layers leave it equal to an input or another output.
+    for index, (node, source) in enumerate(zip(outputs, description.outputs, strict=True)):
+        if node in inputs or node in outputs[:index]:
+            outputs[index] = Node(Reshape(node.shape), (node,), source.call)
+    return RealModel(Graph(inputs, tuple(outputs)), {call.name: call.kind for call in description.calls})
+
+
+def _import_call(call: Call, args: list[Any], kwargs: dict[str, Any], keras_major: int) -> list[Node]:
+    options, keywords = Options(call.name, call.config), Options(call.name, kwargs)
+    layer = Layer(call.name, call.kind, options, list(call.weights), args, keywords, keras_major)
+    keywords.choice("training", False, advice="Call the layer without it: only inference is compiled.")
+    try:
+        with np.errstate(all="ignore"):
+            result = _input(layer) if call.kind == "InputLayer" and not args else importer_of(layer)(layer)
+    except MALFORMED as error:
+        shapes = ", ".join(
+            str(leaf.shape) for leaf in map_leaves(lambda leaf: leaf, args) if isinstance(leaf, Node)
+        )
+        raise QexportError(
+            f"layer {call.name!r} ({call.kind}) does not fit its input {shapes}: {error}."
+        ) from error
+    options.finish()
+    keywords.finish()
+    if layer.weights:
+        raise QexportError(
+            f"layer {call.name!r} has a weight of shape {layer.weights[0].shape} that a {call.kind} has no use for. "
+            "Use the weights saved from this model."
+        )
+    return result if isinstance(result, list) else [result]
+
+
+def _input(layer: Layer) -> Node:
+    layer.options.ignore("optional", "dtype")
+    for key in ("sparse", "ragged"):
+        layer.options.choice(key, False)
+    match layer.options.get("batch_shape", layer.options.get("batch_input_shape")):
+        case [_, *shape] if all(type(size) is int for size in shape):
+            return layer.emit(Input(tuple(shape)))
+        case shape:
+            raise layer.refusal(
+                "shape", shape, "Give every axis but the batch a fixed size, with keras.Input."
+            )

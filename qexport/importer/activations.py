@@ -1,0 +1,175 @@
+"""Activations and quantizers, applied to tensors and to weights."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from qexport.importer.layer import Importer, Layer
+from qexport.importer.options import Options
+from qexport.importer.quantizers import HARD_SIGMOID, QUANTIZERS, SMOOTH_SIGMOID, TO_SIGNED, Chain, hard_swish
+from qexport.importer.scale_search import Quantized, search_for
+from qexport.importer.spec import Spec, read_spec
+from qexport.ir.arrays import Array, Floats
+from qexport.ir.graph import Node
+from qexport.real.functions import SIGMOID, TANH, Affine, Clip, Curve, Leaky, Quantizer
+from qexport.real.ops import RealSoftmax
+
+
+def _elu(name: str, alpha: float, scale: float = 1.0) -> Curve:
+    return Curve(name, lambda x: scale * np.where(x > 0, x, alpha * np.expm1(np.minimum(x, 0))), (0.0,))
+
+
+def _gelu(x: Floats) -> Floats:
+    return x * np.vectorize(math.erfc, otypes=[float])(-x / math.sqrt(2)) / 2
+
+
+_SILU = Curve("silu", lambda x: x * SIGMOID.function(x), (-1.2784645427610738,))
+
+ACTIVATIONS: dict[str, Chain] = {
+    "linear": [],
+    "relu": [Clip(low=0.0)],
+    "relu6": [Clip(0.0, 6.0)],
+    "leaky_relu": [Leaky(0.2)],
+    "sigmoid": [SIGMOID],
+    "tanh": [TANH],
+    "hard_tanh": [Clip(-1.0, 1.0)],
+    "smooth_sigmoid": SMOOTH_SIGMOID,
+    "smooth_tanh": [*SMOOTH_SIGMOID, TO_SIGNED],
+    "elu": [_elu("elu", 1.0)],
+    "selu": [_elu("selu", 1.6732632423543772, 1.0507009873554805)],
+    "gelu": [Curve("gelu", _gelu, (-0.7517915246935645,))],
+    "silu": [_SILU],
+    "swish": [_SILU],
+    "hard_silu": [hard_swish()],
+    "hard_swish": [hard_swish()],
+    "softplus": [Curve("softplus", lambda x: np.logaddexp(x, 0))],
+    "softsign": [Curve("softsign", lambda x: x / (1 + abs(x)))],
+}
+
+
+def activation(layer: Layer, key: str = "activation") -> Callable[[Node], Node]:
+    """The activation or quantizer that the setting `key` names, if any."""
+    spec = read_spec(layer.options, key)
+    if spec is None:
+        return lambda x: x
+    if spec.name == "softmax":
+        return lambda x: layer.emit(RealSoftmax(), x)
+    if search_for(spec, is_kernel=False) or isinstance(spec.options.get("alpha"), str):
+        advice = "Its scale would depend on the other samples in the batch. Give it a fixed scale."
+        raise layer.options.refusal(key, advice, _with_alpha(spec))
+    chain = _chain(layer, key, spec)
+
+    def apply(x: Node) -> Node:
+        for function in chain:
+            if function.evaluate(np.zeros(x.shape[-1:])).shape != x.shape[-1:]:
+                raise spec.options.refusal("alpha", "Use one number, or one for each channel.")
+        return layer.chain(x, chain)
+
+    return apply
+
+
+def _with_alpha(spec: Spec) -> str:
+    return f"{spec.name}(alpha={spec.options.get('alpha')})" if "alpha" in spec.options else spec.name
+
+
+def quantize(layer: Layer, key: str, weights: Array, is_kernel: bool = False) -> Quantized | None:
+    """`weights` through the quantizer that the setting `key` names, or None if it names none."""
+    spec = read_spec(layer.options, key)
+    if spec is None:
+        return None
+    if search := search_for(spec, is_kernel):
+        spec.options.ignore("internal_sigmoid")
+        quantized = search(weights, spec.options)
+        spec.options.finish()
+    else:
+        chain = _chain(layer, key, spec)
+        if not any(isinstance(function, Quantizer) for function in chain):
+            if chain:
+                raise layer.options.refusal(key, "Use a quantizer.", spec.name)
+            return None
+        values, on_grid = weights.astype(np.float64), False
+        for function in chain:
+            on_grid |= isinstance(function, Quantizer)
+            values = function.evaluate(values)
+            # Keras works in float32 on its way to a code. What scales the codes after that stays exact.
+            values = values if on_grid else values.astype(np.float32).astype(np.float64)
+        quantized = Quantized(values, next((f.inexact for f in chain if isinstance(f, Affine)), ""))
+    if quantized.values.shape != weights.shape or not np.isfinite(quantized.values).all():
+        raise layer.options.refusal(key, "Its scale does not suit these weights.", _with_alpha(spec))
+    return quantized
+
+
+def _chain(layer: Layer, key: str, spec: Spec) -> Chain:
+    if spec.name in QUANTIZERS:
+        chain = QUANTIZERS[spec.name](spec.options)
+    elif spec.name in ACTIVATIONS:
+        chain = ACTIVATIONS[spec.name]
+    elif spec.name == "hard_sigmoid":
+        chain = _hard_sigmoid(layer, spec)
+    elif spec.name in _FUNCTION_LAYERS:
+        chain = _FUNCTION_LAYERS[spec.name](spec.options)
+    elif spec.name == "bernoulli":
+        raise layer.options.refusal(key, "It is random even at inference. Use binary.", spec.name)
+    else:
+        raise layer.options.refusal(key, "docs/layers.md lists the activations and quantizers.", spec.name)
+    spec.options.ignore("internal_sigmoid")
+    spec.options.finish()
+    return chain
+
+
+def _hard_sigmoid(layer: Layer, spec: Spec) -> Chain:
+    """Three libraries use this name, each with its own slope."""
+    if spec.module.startswith("qkeras") or (layer.is_qkeras and not spec.module.startswith("keras")):
+        return HARD_SIGMOID
+    return [Affine(1 / 6 if layer.keras_major >= 3 else 0.2, 0.5), Clip(0.0, 1.0)]
+
+
+def _relu(options: Options) -> Chain:
+    slope, threshold = options.number("negative_slope", 0.0), options.number("threshold", 0.0)
+    high = math.inf if options.get("max_value") is None else options.number("max_value")
+    if high < 0 or (threshold < 0 and high < math.inf):
+        raise options.refusal("max_value", "Use a maximum and a threshold of zero or more.")
+    if not slope and not threshold:
+        return [Clip(0.0, high)]
+    return [Leaky(slope, float(np.float32(threshold))), *[Clip(high=high)] * (high < math.inf)]
+
+
+_FUNCTION_LAYERS: dict[str, Callable[[Options], Chain]] = {
+    "ReLU": _relu,
+    "LeakyReLU": lambda options: [Leaky(options.number("negative_slope", options.number("alpha", 0.3)))],
+    "ThresholdedReLU": lambda options: [Leaky(0.0, float(np.float32(options.number("theta", 1.0))))],
+    "ELU": lambda options: [_elu("elu", options.number("alpha", 1.0))],
+}
+
+
+def _function_layer(layer: Layer) -> Node:
+    return layer.chain(layer.input, _FUNCTION_LAYERS[layer.kind](layer.options))
+
+
+def _prelu(layer: Layer) -> Node:
+    x = layer.input
+    shared = layer.options.axes("shared_axes", len(x.shape), default=[])
+    slope = layer.weight("slope", *(1 if axis in shared else size for axis, size in enumerate(x.shape)))
+    return layer.emit(
+        Leaky((slope.ravel() if slope.size == slope.shape[-1] else slope).astype(np.float64)), x
+    )
+
+
+def softmax(layer: Layer, x: Node, axes: tuple[int, ...]) -> Node:
+    order = [axis for axis in range(len(x.shape)) if axis not in axes] + sorted(axes)
+    moved = tuple(x.shape[axis] for axis in order)
+    rows = layer.view(
+        x, lambda sample: sample.transpose(order), (*moved[: -len(axes)], math.prod(moved[-len(axes) :]))
+    )
+    y = layer.emit(RealSoftmax(), rows)
+    return layer.view(y, lambda sample: sample.reshape(moved).transpose(np.argsort(order)))
+
+
+LAYERS: dict[str, Importer] = {
+    "Activation": lambda layer: activation(layer)(layer.input),
+    "QActivation": lambda layer: activation(layer)(layer.input),
+    **dict.fromkeys(_FUNCTION_LAYERS, _function_layer),
+    "PReLU": _prelu,
+    "Softmax": lambda layer: softmax(layer, layer.input, layer.options.axes("axis", len(layer.input.shape))),
+}

@@ -1,0 +1,52 @@
+"""Dense layers that scale each input row at run time: Keras-MML's, and Keras's own int8."""
+
+import math
+
+import numpy as np
+
+from qexport.errors import QexportError
+from qexport.importer.activations import activation
+from qexport.importer.layer import Importer, Layer
+from qexport.importer.linear import Parameter, add_bias, read_bias
+from qexport.ir.arrays import Array, Floats
+from qexport.ir.graph import Node
+from qexport.real.ops import RowScaledDense
+
+
+def _kernel_and_bias(layer: Layer) -> tuple[Array, Parameter | None]:
+    units = layer.options.integer("units")
+    return layer.weight("kernel", layer.input.channels, units), read_bias(layer, units)
+
+
+def _steps(layer: Layer, scale: Array) -> Floats:
+    if not (scale > 0).all():
+        raise layer.refusal("kernel scale", float(scale.min()), "It must be positive. Save the model again.")
+    return 1 / scale.astype(np.float64)
+
+
+def _dense_mml(layer: Layer) -> Node:
+    kernel, bias = _kernel_and_bias(layer)
+    gain = layer.weight("gain", len(kernel)).astype(np.float64)
+    if layer.weights:
+        codes, scale = kernel, layer.weight("kernel scale")
+    else:
+        scale = 1 / abs(kernel).mean(dtype=np.float64).astype(np.float32).clip(1e-5, 1e9)
+        codes = np.rint(kernel * scale).clip(-1, 1)
+    step = _steps(layer, scale)
+    if math.isclose(step, np.count_nonzero(codes) / codes.size, rel_tol=1e-6):
+        raise QexportError(
+            f"layer {layer.name!r} has lost its weight scale: Keras-MML corrupts it on saving a model that was "
+            "loaded from a .keras file. Use the file that was saved after training."
+        )
+    y = layer.emit(RowScaledDense(codes.astype(np.int64), np.full(codes.shape[1], step), gain), layer.input)
+    return activation(layer)(add_bias(layer, y, bias))
+
+
+def int8_dense(layer: Layer) -> Node:
+    codes, bias = _kernel_and_bias(layer)
+    step = _steps(layer, layer.weight("kernel scale", codes.shape[1]))
+    y = layer.emit(RowScaledDense(codes.astype(np.int64), step), layer.input)
+    return activation(layer)(add_bias(layer, y, bias))
+
+
+LAYERS: dict[str, Importer] = {"DenseMML": _dense_mml}

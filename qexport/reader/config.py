@@ -1,0 +1,81 @@
+"""Keras's JSON: its encoded Python values, and the entry of each layer."""
+
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from qexport.reader.limits import check_limit
+
+MODELS = ("Sequential", "Functional", "Model")
+PRUNING_WRAPPER = "PruneLowMagnitude"
+_LIBRARIES = ("qkeras", "keras_mml", "larq")
+
+
+@dataclass(frozen=True)
+class Edge:
+    """Keras's address of a tensor: which layer, which of its calls, which output."""
+
+    layer: str
+    node: int
+    index: int
+
+
+def decode(text: str | bytes) -> Any:
+    check_limit("bytes of architecture", len(text))
+    return json.loads(text, object_hook=_plain)
+
+
+def _plain(value: dict[str, Any]) -> Any:
+    match value:
+        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, node, index]}}:
+            return Edge(layer, node, index)
+        case (
+            {"class_name": "__tuple__", "items": items}
+            | {"class_name": "__tuple__" | "__numpy__" | "__tensor__", "config": {"value": items}}
+            | {"class_name": "__tuple__", "config": items}
+            | {"type": "ndarray", "value": items}
+        ):
+            return items
+        case {"class_name": "__slice__", "config": bounds}:
+            return bounds
+        case {"start": start, "stop": stop, "step": step}:
+            return slice(start, stop, step)
+        case {"class_name": "__ellipsis__"}:
+            return ...
+    return value
+
+
+def class_of(serialized: dict[str, Any]) -> str:
+    """The class's name. One from a library that we don't know keeps its package, as in "hgq>QDense"."""
+    package, _, name = serialized["class_name"].rpartition(">")
+    module = serialized.get("module") or ""
+    if module.startswith("keras.src.ops"):
+        return f"ops.{name}"
+    if module.startswith("hgq") or "iq_conf" in (serialized.get("config") or ()):
+        package = "hgq"
+    return name if package in ("", *_LIBRARIES) else f"{package}>{name}"
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """A layer or a model, as its parent lists it."""
+
+    name: str
+    kind: str
+    config: dict[str, Any]
+    nodes: list[Any]
+
+    @classmethod
+    def of(cls, serialized: dict[str, Any]) -> "Entry":
+        config = serialized["config"]
+        if isinstance(config, list):  # A Sequential, up to Keras 2.2.2.
+            config = {"layers": config}
+        name = serialized.get("name") or config.get("name", "model")
+        return cls(str(name), class_of(serialized), dict(config), serialized.get("inbound_nodes") or [])
+
+    @property
+    def parts(self) -> list["Entry"]:
+        """The layers of a model, or the one inside a wrapper."""
+        if self.kind in MODELS:
+            return [Entry.of(layer) for layer in self.config["layers"]]
+        return [Entry.of(self.config["layer"])] if "layer" in self.config else []

@@ -1,0 +1,40 @@
+"""The one form that every model file and live model is read into."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from qexport.ir.arrays import Array
+
+
+@dataclass(frozen=True)
+class Source:
+    """One output of an earlier call."""
+
+    call: str
+    index: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """One use of a layer or tensor operation. Only a model's input has no arguments."""
+
+    name: str
+    """Unique: "outer/inner" in a nested model, and "name#2" for a shared layer's second call."""
+    kind: str
+    """The Keras class, or "ops." and a name for a tensor operation."""
+    config: dict[str, Any]
+    weights: list[Array]
+    """In the order of their creation, with pruning masks applied and counters left out."""
+    args: list[Any]
+    """Sources and constants, and lists of them."""
+    kwargs: dict[str, Any]
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    calls: list[Call]
+    """Each comes after those that it reads."""
+    inputs: list[Source]
+    outputs: list[Source]
+    keras_major: int
+    """The Keras that wrote the model. Some names mean different things in 2 and 3."""
