@@ -1,37 +1,124 @@
 """Taking part of a model."""
 
-from dataclasses import replace
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
+from qexport.errors import QexportError
 from qexport.ir.graph import Graph, Node
-from qexport.ir.ops import Reshape, View
+from qexport.ir.ops import Input, Reshape, View
+from qexport.quantize.names import layers_named
 from qexport.real.functions import Curve
 from qexport.real.model import RealModel
 from qexport.real.ops import RealSoftmax
 
 
-def is_probability(node: Node) -> bool:
-    return isinstance(node.op, RealSoftmax) or (isinstance(node.op, Curve) and node.op.name == "sigmoid")
+def part(model: RealModel, first: str | None, last: str | None, logits: bool) -> RealModel:
+    """From the input of layer `first` to the output of layer `last`."""
+    cut = Cut.of(model, first, last, logits)
+    return cut.taken({entry: fresh_input(entry) for entry in cut.inner_entries})
 
 
-def without_probabilities(model: RealModel) -> RealModel:
-    """Each output before its final softmax or sigmoid, if it has one."""
-    return _restricted(model, Graph(model.graph.inputs, tuple(map(_logits, model.graph.outputs))))
+def final_probability(output: Node) -> Node | None:
+    """The softmax or sigmoid that this output ends in, but for changes of shape."""
+    node = output
+    while isinstance(node.op, Reshape | View):
+        node = node.inputs[0]
+    is_sigmoid = isinstance(node.op, Curve) and node.op.name == "sigmoid"
+    return node if is_sigmoid or isinstance(node.op, RealSoftmax) else None
+
+
+def fresh_input(entry: Node) -> Node:
+    return Node(Input(entry.shape), (), entry.layer)
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    whole: RealModel
+    entries: tuple[Node, ...]
+    """The nodes of the whole model, its inputs included, that the part reads."""
+    outputs: tuple[Node, ...]
+
+    @classmethod
+    def of(cls, model: RealModel, first: str | None, last: str | None, logits: bool) -> "Cut":
+        graph = model.graph
+        outputs = graph.outputs if last is None else _results(graph, _nodes_of(model, last, "--to"))
+        entries = graph.inputs
+        if first is not None:
+            entries, outputs = _starting_at(graph, _nodes_of(model, first, "--from"), outputs, first)
+        elif last is not None:
+            needed = Graph((), outputs).nodes
+            entries = tuple(node for node in entries if node in needed)
+        return cls(model, entries, tuple(map(_logits, outputs)) if logits else outputs)
+
+    @property
+    def inner_entries(self) -> tuple[Node, ...]:
+        return tuple(entry for entry in self.entries if entry not in self.whole.graph.inputs)
+
+    @property
+    def exits(self) -> tuple[Node, ...]:
+        """The last nodes of the whole model that the outputs come from."""
+        whole = set(self.whole.graph.nodes)
+        last = (next(x for x in reversed(Graph((), (y,)).nodes) if x in whole) for y in self.outputs)
+        return tuple(dict.fromkeys(last))
+
+    def taken(self, stand_ins: Mapping[Node, Node]) -> RealModel:
+        """`stand_ins` replace entries. Each is an Input, or is computed from one."""
+        copies = {entry: stand_ins.get(entry, entry) for entry in self.entries}
+        inputs = tuple(Graph((), (node,)).nodes[0] for node in copies.values())
+        for node in Graph(self.entries, self.outputs).nodes[len(self.entries) :]:
+            sources = tuple(copies[source] for source in node.inputs)
+            copies[node] = node if sources == node.inputs else replace(node, inputs=sources)
+        graph = Graph(inputs, tuple(copies[node] for node in self.outputs))
+        dropped = {node.layer for node in self.whole.graph.nodes} - {node.layer for node in graph.nodes}
+        kinds = {name: kind for name, kind in self.whole.kinds.items() if name not in dropped}
+        return replace(self.whole, graph=graph, kinds=kinds | {x.layer: "InputLayer" for x in stand_ins})
+
+
+def _nodes_of(model: RealModel, name: str, option: str) -> list[Node]:
+    layers = layers_named(model, name, option)
+    if nodes := [node for node in model.graph.nodes if node.layer in layers]:
+        return nodes
+    raise QexportError(f"{option}: layer {name!r} computes nothing. Name the layer next to it.")
+
+
+def _results(graph: Graph[Node], nodes: list[Node]) -> tuple[Node, ...]:
+    """Of the last node of each layer, those that the rest of the model sees."""
+    inside = set(nodes)
+    return tuple(x for x in nodes if x in graph.outputs or not inside.issuperset(graph.consumers[x]))
+
+
+def _starting_at(
+    graph: Graph[Node], nodes: list[Node], outputs: tuple[Node, ...], name: str
+) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
+    """The entries, and the outputs that depend on them."""
+    after = set(nodes)
+    read = [x for x in graph.inputs if x in after] + [
+        x for node in nodes for x in node.inputs if x not in after
+    ]
+    entries = tuple(dict.fromkeys(read))
+    for node in graph.nodes:
+        if not after.isdisjoint(node.inputs):
+            after.add(node)
+    if not (outputs := tuple(node for node in outputs if node in after)):
+        raise QexportError(f"--from {name!r} does not come before the layer that --to names.")
+    before, rest = set(Graph((), entries).nodes), Graph(entries, outputs).nodes[len(entries) :]
+    others = tuple(node for node in graph.inputs if node in rest)
+    if before.isdisjoint(others):
+        return entries + others, outputs
+    source, reader = next(
+        (x, node) for node in rest for x in node.inputs if x in before - {*entries} and node not in before
+    )
+    raise QexportError(
+        f"--from {name!r}: layer {reader.layer!r} also reads {source.layer!r}, which comes before the cut."
+        " Start before that branch or after it."
+    )
 
 
 def _logits(output: Node) -> Node:
-    moves, node = [], output
-    while isinstance(node.op, Reshape | View):
-        moves.append(node)
-        node = node.inputs[0]
-    if not is_probability(node):
+    if not (probability := final_probability(output)):
         return output
-    node = node.inputs[0]
-    for move in reversed(moves):
-        node = replace(move, inputs=(node,))
-    return node
-
-
-def _restricted(model: RealModel, graph: Graph[Node]) -> RealModel:
-    dropped = {node.layer for node in model.graph.nodes} - {node.layer for node in graph.nodes}
-    kinds = {name: kind for name, kind in model.kinds.items() if name not in dropped}
-    return replace(model, graph=graph, kinds=kinds)
+    return (
+        Graph((probability.inputs[0],), (output,))
+        .rebuilt(lambda old, new: new.inputs[0] if old is probability else new)
+        .outputs[0]
+    )

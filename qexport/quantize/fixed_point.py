@@ -1,0 +1,104 @@
+"""Making a stage's arithmetic whole: (sum of codes * multipliers + offset) >> shift, inside 32 bits.
+
+Each term's step and the offset are moved onto multiples of a unit: the output's step over 2**shift.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from qexport.ir.arrays import Floats
+from qexport.ir.graph import Node
+from qexport.ir.ops import Add, Reshape, View
+from qexport.quantize.grid import destinations
+from qexport.quantize.terms import Codes, Products, Route, Settled
+from qexport.quantize.value import Value, applied, channel_means
+from qexport.real.functions import Affine, Round
+
+ROOM = 2**31 - 1
+FEWEST_MULTIPLES = 8
+"""If 32 bits leave the largest multiplier of a layer's sums below this, the products get 64."""
+ENOUGH_MULTIPLES = 128
+"""Rounding a multiplier of this size up costs under 1% of the weights' resolution."""
+MOST_MULTIPLES = 2**15 - 1
+SHIFTS = range(4, 41)
+
+
+class Sum:
+    """A first term and the nodes that it passes through, some of which add further terms."""
+
+    def __init__(
+        self,
+        start: Node,
+        first: Callable[[Route], Codes | Products],
+        passed: Sequence[Node],
+        narrow: Callable[[Node, Node], Value],
+    ) -> None:
+        """`narrow(operand, reader)` gives an operand on a grid."""
+        self._links = list(zip((start, *passed), passed, strict=False))
+        channels = (start, *passed)[-1].channels
+        self._bias = np.zeros(channels)
+        self._added: dict[tuple[Node, int], Codes] = {}
+        route = Route(np.ones(channels), np.arange(channels))
+        for before, node in reversed(self._links):
+            match node.op:
+                case Affine(scale, offset):
+                    self._bias += route.at_end(np.ravel(offset) * route.gain)
+                    route = route.times(np.ravel(scale))
+                case Add(factors):
+                    main = node.inputs.index(before)
+                    for index, operand in enumerate(node.inputs):
+                        if index != main:
+                            way = route.times(factors[index])
+                            self._added[node, index] = Codes(narrow(operand, node), way, node.layer)
+                    route = route.times(factors[main])
+                case Reshape() | View():
+                    onward = destinations(node)
+                    route = Route(route.gain[onward], route.target[onward])
+        self._terms = [first(route), *self._added.values()]
+
+    def settled(self, output: Round, means: Floats) -> Value:
+        """The sum, ready for `output`. Its bias also undoes the error that rounding makes on average."""
+        steps = np.broadcast_to(output.step, len(self._bias))
+        shift, least = self._shifts(steps, output)
+        while True:
+            units = steps / 2**shift
+            terms = [term.settled(units) for term in self._terms]
+            value = self._joined(terms)
+            offset = self._bias + sum(term.route.at_end(term.offset) for term in terms)
+            corrected = np.rint((offset + means - channel_means(value.data)) / units) * units
+            if shift <= least or shift <= _most_shift(terms, corrected, steps, output):
+                return value.then(Affine(offset=corrected - offset), value.node.layer)
+            shift -= 1
+
+    def _shifts(self, steps: Floats, output: Round) -> tuple[int, int]:
+        """The shift to try, and the one at which accuracy comes before 32 bits."""
+        least = enough = float(SHIFTS[0])
+        for term in self._terms:
+            ratios = term.steps / steps[term.route.target]
+            if isinstance(term, Codes):
+                least = max(least, math.log2(2 * term.grid.peak))
+            elif (ratios := ratios[ratios > 0]).size:
+                least = max(least, math.log2(FEWEST_MULTIPLES / ratios.max()))
+                enough = math.log2(min(2 * ENOUGH_MULTIPLES / ratios.min(), MOST_MULTIPLES / ratios.max()))
+        least = min(math.ceil(least), SHIFTS[-1])
+        wanted = min(max(least, math.floor(enough)), SHIFTS[-1])
+        most = _most_shift(self._terms, self._bias, steps, output)
+        return (min(wanted, most), least) if most >= least else (wanted, wanted)
+
+    def _joined(self, terms: list[Settled]) -> Value:
+        value, *others = (term.value for term in terms)
+        added = dict(zip(self._added, others, strict=True))
+        for _, node in self._links:
+            operands = [added.get((node, index), value) for index in range(len(node.inputs))]
+            value = applied(node.op, operands, node.layer)
+        return value
+
+
+def _most_shift(
+    terms: Sequence[Codes | Products | Settled], offset: Floats, steps: Floats, output: Round
+) -> int:
+    """The largest shift at which no partial sum can leave 32 bits."""
+    reach = abs(offset) + sum(term.route.at_end(term.reach) for term in terms)
+    return math.floor(math.log2(ROOM / ((reach / steps).max() + abs(output.zero_point) + 1)))

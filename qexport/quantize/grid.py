@@ -1,0 +1,109 @@
+"""The values that a tensor can take, where they are evenly spaced."""
+
+from dataclasses import dataclass, replace
+from typing import TypeGuard
+
+import numpy as np
+
+from qexport.ir.arrays import Array, Floats, Ints
+from qexport.ir.graph import Node, Op
+from qexport.ir.ops import Concat, MaxPool, Multiply, Pad, Reshape, SumPool, View
+from qexport.real.functions import Affine, Round, Staircase
+
+POOLED_BITS = 15
+"""The sums of a global pool stay as they are up to this width."""
+
+
+@dataclass(frozen=True, eq=False)
+class Grid:
+    """code * step + offset, with a step and an offset per channel, for codes from low to high."""
+
+    step: Floats
+    offset: Floats
+    low: int
+    high: int
+    narrow: bool = False
+    """Its width is what the next layer is meant to read, even if that is more than a byte."""
+
+    @classmethod
+    def of(cls, rounding: Round, channels: int, narrow: bool = False) -> "Grid":
+        step = np.broadcast_to(rounding.step, channels)
+        return cls(step, -rounding.zero_point * step, rounding.low, rounding.high, narrow)
+
+    @property
+    def peak(self) -> int:
+        return max(self.high, -self.low, 1)
+
+    @property
+    def can_pad(self) -> bool:
+        """One code stands for zero in every channel."""
+        widest = abs(self.step).argmax()
+        code = round(-self.offset[widest] / (self.step[widest] or 1))
+        return self.low <= code <= self.high and np.allclose(-code * self.step, self.offset, 1e-12, 0)
+
+
+def is_channel_affine(op: Op) -> TypeGuard[Affine]:
+    return isinstance(op, Affine) and _per_channel(op.scale) and _per_channel(op.offset)
+
+
+def moved(node: Node, *constants: Array) -> Array | None:
+    """Per-channel constants of a movement's inputs as those of its output, if they stay per channel."""
+    pixels = (np.broadcast_to(c, (1, *x.shape)) for c, x in zip(constants, node.inputs, strict=True))
+    result = node.op.evaluate(*pixels).reshape(-1, node.channels)
+    return result[0] if (result == result[0]).all() else None
+
+
+def destinations(node: Node) -> Ints | None:
+    """The output channel that each input channel of a Reshape or View goes to, if each goes to one."""
+    (source,) = node.inputs
+    origins = node.op.evaluate(np.broadcast_to(np.arange(source.channels), (1, *source.shape))).ravel()
+    targets = np.arange(node.size) % node.channels
+    found = np.full(source.channels, -1)
+    found[origins] = targets
+    return found if found.min() >= 0 and (found[origins] == targets).all() else None
+
+
+def grid_after(node: Node, grids: list[Grid | None]) -> Grid | None:
+    """The grid of a node's values, from those of its inputs."""
+    if isinstance(node.op, Round) and _per_channel(node.op.step):
+        return Grid.of(replace(node.op, step=np.ravel(node.op.step)), node.channels)
+    if isinstance(node.op, Staircase):
+        return _grid_of_levels(node.op.levels, node.channels)
+    known = [grid for grid in grids if grid]
+    if not known or len(known) < len(grids):
+        return None
+    first = known[0]
+    match node.op:
+        case MaxPool():
+            return first
+        case Affine(scale, offset) if is_channel_affine(node.op):
+            scale, offset = np.ravel(scale), np.ravel(offset)
+            return replace(first, step=first.step * scale, offset=first.offset * scale + offset)
+        case Pad(value=0) if first.can_pad and node.channels == node.inputs[0].channels:
+            return first
+        case SumPool(window) if first.can_pad or not window.padded:
+            low, high = first.low * window.taps, first.high * window.taps
+            narrow = node.size == node.channels and max(high, -low) < 2**POOLED_BITS
+            return Grid(first.step, first.offset * window.taps, low, high, narrow)
+        case Multiply() if not any(grid.offset.any() for grid in known):
+            corners = np.outer([first.low, first.high], [known[1].low, known[1].high])
+            return Grid(first.step * known[1].step, first.offset, int(corners.min()), int(corners.max()))
+        case Reshape() | View() | Concat():
+            steps, offsets = moved(node, *(g.step for g in known)), moved(node, *(g.offset for g in known))
+            if steps is not None and offsets is not None:
+                low, high = min(grid.low for grid in known), max(grid.high for grid in known)
+                narrow = any(grid.narrow and grid.high - grid.low == high - low for grid in known)
+                return Grid(steps, offsets, low, high, narrow)
+    return None
+
+
+def _per_channel(constants: Floats | float) -> bool:
+    return np.size(constants) == np.shape(np.atleast_1d(constants))[-1]
+
+
+def _grid_of_levels(levels: Floats, channels: int) -> Grid | None:
+    step = abs(levels[levels != 0]).min(initial=np.inf)
+    codes = levels / step
+    if not codes.any() or (codes != np.rint(codes)).any():
+        return None
+    return Grid(np.full(channels, step), np.zeros(channels), int(codes[0]), int(codes[-1]))

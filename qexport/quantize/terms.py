@@ -1,0 +1,121 @@
+"""What a stage adds up. Each term can move its step onto a whole multiple of a given unit."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from qexport.ir.arrays import Array, Floats, Ints
+from qexport.ir.ops import Conv
+from qexport.quantize.grid import Grid
+from qexport.quantize.value import Value
+from qexport.quantize.weights import rounded_weights, weight_steps
+from qexport.real.functions import Affine
+from qexport.real.ops import Linear
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """How each channel of a term reaches the end of the stage: times `gain`, in channel `target`."""
+
+    gain: Floats
+    target: Ints
+
+    def times(self, factor: Array) -> "Route":
+        return Route(self.gain * factor, self.target)
+
+    def at_end(self, values: Floats) -> Floats:
+        """For each channel at the end, the largest of the values that reach it."""
+        gathered = np.full(self.target.max() + 1, -np.inf)
+        np.maximum.at(gathered, self.target, values)
+        return gathered
+
+
+@dataclass(frozen=True, eq=False)
+class Settled:
+    """A term on whole multiples of the unit. The arrays are in output terms, by the term's channel."""
+
+    value: Value
+    route: Route
+    reach: Floats
+    """The largest magnitude of its codes times their multiplier."""
+    offset: Floats
+    """What it adds when its codes are zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    value: Value
+    route: Route
+    layer: str
+
+    @property
+    def grid(self) -> Grid:
+        assert self.value.grid
+        return self.value.grid
+
+
+class Codes(Term):
+    """Values that are on a grid already, as the shortcut of a residual block is."""
+
+    @property
+    def steps(self) -> Floats:
+        return abs(self.grid.step * self.route.gain)
+
+    @property
+    def reach(self) -> Floats:
+        return self.steps * self.grid.peak
+
+    def settled(self, units: Floats) -> Settled:
+        unit = units[self.route.target]
+        nudge = _ratio(np.rint(self.steps / unit) * unit, self.steps)
+        offset = self.grid.offset * nudge * self.route.gain
+        return Settled(self.value.then(Affine(nudge), self.layer), self.route, self.reach * nudge, offset)
+
+
+@dataclass(frozen=True, eq=False)
+class Products(Term):
+    """The sums that a float layer makes of the value. Its weights are yet to be rounded, to ±top."""
+
+    conv: Conv
+    top: int
+
+    @cached_property
+    def steps(self) -> Floats:
+        """Filters that end in one channel share a step."""
+        return self.route.at_end(weight_steps(self._per_code, self.top))[self.route.target]
+
+    @property
+    def reach(self) -> Floats:
+        return self._reach(self._per_code)
+
+    def settled(self, units: Floats) -> Settled:
+        unit = units[self.route.target]
+        steps = np.maximum(np.ceil(self.steps / unit), 1) * unit
+        codes = _ratio(self.value.data, self.grid.step)
+        per_code = (
+            rounded_weights(replace(self.conv, weights=self._per_code / steps), codes, self.top) * steps
+        )
+        weights = _ratio(per_code, self._by_input(self.grid.step) * self.route.gain)
+        sums = self.value.then(Linear(replace(self.conv, weights=weights), quantized=True), self.layer)
+        offset = (weights * self._by_input(self.grid.offset)).sum(axis=(0, 1, 2)) * self.route.gain
+        return Settled(sums, self.route, self._reach(per_code), offset)
+
+    @cached_property
+    def _per_code(self) -> Floats:
+        return self.conv.weights * (self._by_input(self.grid.step) * self.route.gain)
+
+    def _by_input(self, constants: Floats) -> Floats:
+        """Constants of the input channels, laid out like one tap's weights."""
+        by_group = constants.reshape(self.conv.groups, -1).T
+        return np.repeat(by_group, self.conv.weights.shape[-1] // self.conv.groups, axis=1)
+
+    def _reach(self, weights: Floats) -> Floats:
+        rising, falling = (np.maximum(sign * weights, 0).sum(axis=(0, 1, 2)) for sign in (1, -1))
+        above, below = max(self.grid.high, 0), max(-self.grid.low, 0)
+        return np.maximum(rising * above + falling * below, falling * above + rising * below)
+
+
+def _ratio(numerator: Array, denominator: Array) -> Floats:
+    """Zero where the denominator is: such a channel has no effect."""
+    return numerator / np.where(denominator == 0, np.inf, denominator)
