@@ -3,7 +3,9 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from qexport.errors import QexportError
+from qexport.errors import QexportError, QexportWarning
+
+__all__ = ["QexportError", "QexportWarning", "bench", "build", "inspect", "run", "verify"]
 
 if TYPE_CHECKING:
     from qexport.verbs.bench import bench
@@ -11,12 +13,10 @@ if TYPE_CHECKING:
     from qexport.verbs.inspect import inspect
     from qexport.verbs.run import run
     from qexport.verbs.verify import verify
+else:
 
-__all__ = ["QexportError", "bench", "build", "inspect", "run", "verify"]
-
-
-def __getattr__(name: str) -> object:
-    """Each verb is imported on first use, so that a command pays only for its own."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"qexport.verbs.{name}"), name)
+    def __getattr__(name):
+        """Each verb is imported on first use, so that a command pays only for its own."""
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"qexport.verbs.{name}"), name)

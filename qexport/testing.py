@@ -17,8 +17,9 @@ def assert_bit_exact(model: Model, x: Source | None = None, **settings: Any) -> 
     only the C is built unless they say otherwise.
     """
     __tracebackhide__ = True
+    settings = {"only": None if "hls_cycles" in settings else "c", "logits": True} | settings
     with TemporaryDirectory(prefix="qexport-") as folder:
-        build(model, folder, **{"only": None if "hls_cycles" in settings else "c", "logits": True} | settings)
+        build(model, folder, **settings)
         result = verify(folder, x, model=model, weights=settings.get("weights"), min_db=math.inf)
     if failures := [f"{check.name}: {check}" for check in result.checks if not check.passed]:
         raise AssertionError("\n".join(failures))

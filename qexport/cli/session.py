@@ -58,7 +58,7 @@ def session(as_json: bool) -> Iterator[Session]:
 def calibration_progress() -> Iterator[Callable[[int, int], None]]:
     """A bar that appears with the first report."""
     with ExitStack() as stack:
-        bars = []
+        bars: list[Any] = []
 
         def report(done: int, total: int) -> None:
             from rich.console import Console

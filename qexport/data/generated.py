@@ -37,7 +37,7 @@ def corner_codes(program: Program) -> list[Ints]:
     random, codes = np.random.default_rng(1), []
     for port, tensor in zip(program.inputs, program.graph.inputs, strict=True):
         ends, whole_type, shape = [tensor.min, tensor.max], np.iinfo(port.dtype), (4, *tensor.shape)
-        constants = [*ends, np.clip(port.zero_point, *ends), whole_type.min, whole_type.max]
+        constants = [*ends, port.zero_point, whole_type.min, whole_type.max]
         batches = [
             np.stack([np.full(tensor.shape, constant) for constant in constants]),
             random.choice(ends, shape),

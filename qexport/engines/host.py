@@ -63,7 +63,7 @@ def _execute(
     ffi = cffi.FFI()
     ffi.cdef((CSIM / "host/batch.h").read_text())
     try:
-        harness: Any = ffi.dlopen(str(library), ffi.RTLD_NOW)
+        harness: Any = ffi.dlopen(str(library), os.RTLD_NOW)
     except OSError as error:
         raise EngineError(f"the generated C does not link: {error}") from None
 

@@ -11,7 +11,7 @@ import numpy as np
 from qexport.engines import binding, records
 from qexport.engines.boards import BOARDS, Board
 from qexport.engines.tools import workspace
-from qexport.errors import QexportError
+from qexport.c.cores import find_core
 from qexport.ir.arrays import Array, Ints
 from qexport.ir.program import Program
 from qexport.resources import CSIM
@@ -66,10 +66,8 @@ class Firmware:
 
 def board_for(section: dict[str, Any], core: str | None = None) -> Board:
     """The build's own core, unless another is named. A portable build runs on a Cortex-M4."""
-    core = core or ("cortex-m4" if section["cpu"] == "portable" else section["cpu"])
-    if core not in BOARDS:
-        raise QexportError(f"there is no emulated board for {core!r}: choose from {', '.join(BOARDS)}")
-    return BOARDS[core]
+    name = find_core(core or section["cpu"]).name
+    return BOARDS["cortex-m4" if name == "portable" else name]
 
 
 @contextmanager

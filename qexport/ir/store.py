@@ -119,7 +119,7 @@ class _Decoder:
     def decode(self, value: Any) -> Any:
         match value:
             case {"type": kind, **members}:
-                return _TYPES[kind](**{name: self.decode(member) for name, member in members.items()})
+                return _TYPES[kind](**{str(name): self.decode(member) for name, member in members.items()})
             case {"tensor": number}:
                 return self._tensors[number]
             case {"guarantee": label}:

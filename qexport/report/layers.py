@@ -68,7 +68,8 @@ def layer_facts(build: Build) -> list[LayerFacts]:
     products = products_by_layer(program.graph)
     outputs = {node.layer: node for node in program.graph.nodes}
     errors = {row["name"]: row["added_db"] for row in program.notes.get("calibration", {}).get("layers", [])}
-    stages, leaders = defaultdict(list), {}
+    stages = defaultdict(list)
+    leaders: dict[str, str] = {}
     for stage in build.manifest.get("c", {}).get("stages", []):
         leader = next((name for name in stage["layers"] if name in products), stage["layers"][0])
         stages[leader].append(stage)

@@ -36,5 +36,5 @@ def inspect(source: Model, *, progress: Progress | None = None, **settings: Any)
             )
         built = Build.open(source)
     else:
-        built, _ = compile_model(source, Settings(**{"only": "c"} | settings), progress)
+        built, _ = compile_model(source, Settings(only="c", **settings), progress)
     return Inspection(built, layer_facts(built))

@@ -59,7 +59,7 @@ class Judge:
     min_decibels: float | None
 
     def check_recorded(self, data: Dataset) -> Check | None:
-        pairs = []
+        pairs: list[Pair] = []
         for index, tensor in enumerate(self.build.reference.graph.outputs):
             keys = (data.recorded(stem, index, len(self.outputs)) for stem in ("y", "logits"))
             y, logits = (data.fitted(key, tensor.shape) if key else None for key in keys)
@@ -78,7 +78,7 @@ class Judge:
         finals = {end["probability"]["layer"] for end in ends if end["probability"]}
         raw = oracle.outputs(self.inputs, layers, finals)
         whole = raw if self._source["logits"] or not finals else oracle.outputs(self.inputs, layers, ())
-        pairs = []
+        pairs: list[Pair] = []
         for index, (end, logits, y) in enumerate(zip(ends, raw, whole, strict=True)):
             if y is None or y.shape != self.outputs[index].shape:
                 raise QexportError(
