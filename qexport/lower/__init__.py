@@ -1,5 +1,6 @@
 """Lowering: from the real graph to the integer IR, with a guarantee for each layer."""
 
 from qexport.lower.formats import InputFormat, quantizer_format
+from qexport.lower.model import lower
 
-__all__ = ["InputFormat", "quantizer_format"]
+__all__ = ["InputFormat", "lower", "quantizer_format"]

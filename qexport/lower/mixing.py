@@ -1,0 +1,138 @@
+"""Ops that bring several elements together, other than weighted sums."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qexport.errors import UnsupportedError
+from qexport.ir.arrays import LIMIT
+from qexport.ir.graph import IntegerOp
+from qexport.ir.ops import (
+    Concat,
+    Conv,
+    Maximum,
+    MaxPool,
+    Multiply,
+    Pad,
+    Rescale,
+    RowPeak,
+    RowPeakOverNorm,
+    RowQuantize,
+    SumPool,
+    View,
+)
+from qexport.ir.ops.row_scaling import GAIN_LIMIT, RATIO_BITS, TOP_CODE
+from qexport.ir.program import Guarantee
+from qexport.lower.activations import uniform
+from qexport.lower.layout import affine, placed
+from qexport.lower.regrid import coarsened, regridded, rescaled, shared_step, zeroed
+from qexport.lower.site import Site
+from qexport.lower.sums import with_code_for
+from qexport.lower.value import Value, weakest
+from qexport.real.functions import Function, Leaky
+from qexport.real.ops import RowScaledDense
+
+_LONGEST_ROW = 1 << 16
+
+
+def max_pooled(site: Site, op: MaxPool, value: Value) -> Value:
+    """Monotone functions stay pending. Where they fall, the codes are negated first."""
+    value = placed(value) if all(map(_is_monotone, value.pending)) else affine(value)
+    first, last = value.at(value.ends)
+    sign = np.where(last < first, -1, 1)
+    rising = rescaled(site, value.tensor, Rescale.of(len(sign), sign))
+    return replace(value, site=site, tensor=site.emit(op, rising), scale=value.scale * sign)
+
+
+def sum_pooled(site: Site, op: SumPool, value: Value) -> Value:
+    value, taps = affine(value), op.window.taps
+    if op.window.padded:
+        value = zeroed(value)
+    tensor = site.emit(op, value.tensor)
+    return replace(
+        value.recoded(tensor, value.scale, value.offset * taps, value.signal * taps**0.5), site=site
+    )
+
+
+def padded(site: Site, op: Pad, value: Value) -> Value:
+    value, code = with_code_for(affine(value), op.value)
+    widths = op.before[-1], op.after[-1]
+    scale = np.pad(value.scale, widths, mode="edge")
+    offset = op.value - code * scale
+    offset[widths[0] : widths[0] + len(value.offset)] = value.offset
+    tensor = site.emit(replace(op, value=code), value.tensor)
+    return replace(value.recoded(tensor, scale, offset, value.signal), site=site)
+
+
+def concatenated(site: Site, op: Concat, values: Sequence[Value]) -> Value:
+    values = [affine(value) for value in values]
+    if op.axis < len(values[0].shape) - 1:
+        return _selected(site, op, values)
+    values = [coarsened(value, site.precision) if value.rough else value for value in values]
+    scale, offset = np.concatenate([[value.scale, value.offset] for value in values], axis=1)
+    return replace(_joined(site, op, values), scale=scale, offset=offset)
+
+
+def maximum(site: Site, values: Sequence[Value]) -> Value:
+    return _selected(site, Maximum(), [affine(value) for value in values])
+
+
+def multiplied(site: Site, values: Sequence[Value]) -> Value:
+    values = [zeroed(affine(value)) for value in values]
+    too_wide = math.prod(max(value.tensor.max, -value.tensor.min) for value in values) > LIMIT // 4
+    left, right = (coarsened(value, site.precision) if value.rough or too_wide else value for value in values)
+    product = _joined(site, Multiply(), [left, right])
+    return replace(product, scale=left.scale * right.scale, signal=left.signal * right.signal)
+
+
+def row_scaled(site: Site, op: RowScaledDense, value: Value) -> Value:
+    """Rows are quantized, multiplied by the weights, and scaled back by one number each."""
+    value = placed(uniform(value))
+    x, width = value.tensor, value.tensor.channels
+    if width > _LONGEST_ROW:
+        raise UnsupportedError(site.layer, "inputs", width, f"At most {_LONGEST_ROW} are supported.")
+    site.weaken(Guarantee.APPROXIMATE, "it scales each row at run time")
+    if op.rms_gain is None:
+        gain, statistic = np.ones(width, np.int64), site.emit(RowPeak(), x)
+        unit, signal = value.scale[0], value.signal
+    else:
+        gain_step = abs(op.rms_gain).max() / GAIN_LIMIT or 1.0
+        gain = site.integers(op.rms_gain / gain_step)
+        statistic = site.emit(RowPeakOverNorm(gain), x)
+        unit = gain_step * math.sqrt(width) / 2**RATIO_BITS
+        signal = math.sqrt(np.mean(op.rms_gain**2)) / unit / 4
+    sums = site.emit(Conv(op.codes[None, None]), site.emit(RowQuantize(gain), x))
+    spread = View.of(np.broadcast_to(View.positions(statistic.shape), sums.shape))
+    tensor = site.emit(Multiply(), sums, site.emit(spread, statistic))
+    signal *= TOP_CODE * weakest(np.sqrt((op.codes**2).sum(axis=0)))
+    result = value.recoded(tensor, op.step * unit / TOP_CODE, 0, signal)
+    return replace(result, site=site, rough=True, bounded=value.bounded or op.rms_gain is not None)
+
+
+def _is_monotone(function: Function) -> bool:
+    if isinstance(function, Leaky):
+        return function.threshold >= 0 and bool(np.all(np.asarray(function.slope) >= 0))
+    return not function.turning_points
+
+
+def _selected(site: Site, op: IntegerOp, values: Sequence[Value]) -> Value:
+    """For an op that picks each result from one of its inputs, which must therefore share their codes."""
+    scale, offset = values[0].scale, values[0].offset
+    if not all(np.all((v.scale == scale) & (v.offset == offset) & (scale > 0)) for v in values):
+        step = shared_step(values, per_channel=True)
+        values = [regridded(value, step) for value in values]
+    return _joined(site, op, values)
+
+
+def _joined(site: Site, op: IntegerOp, values: Sequence[Value]) -> Value:
+    """With the first input's scale and offset."""
+    return replace(
+        values[0],
+        site=site,
+        tensor=site.emit(op, *(value.tensor for value in values)),
+        signal=min(value.signal for value in values),
+        rough=any(value.rough for value in values),
+        bounded=all(value.bounded for value in values),
+    )

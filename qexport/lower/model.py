@@ -1,0 +1,122 @@
+"""Lowering a whole model: its ports, its graph and what can be promised of each layer."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qexport.ir.arrays import smallest_dtype
+from qexport.ir.graph import Graph, Node, Tensor
+from qexport.ir.ops import Conv, Input, Movement, Scan
+from qexport.ir.program import Guarantee, Layer, Port, Probe, Program
+from qexport.lower.activations import settled, uniform
+from qexport.lower.float32 import doubts
+from qexport.lower.formats import DEFAULT_FORMAT, InputFormat, quantizer_format
+from qexport.lower.grids import is_whole
+from qexport.lower.layout import gathered, placed
+from qexport.lower.site import PRECISION, PRECISION_BEFORE_QUANTIZER, Ledger, Site
+from qexport.lower.value import Value
+from qexport.lower.walk import walk
+from qexport.real.functions import Curve, Quantizer, Round
+from qexport.real.model import RealModel
+from qexport.real.ops import RealSoftmax
+
+_ROUNDED_OUTPUT = Guarantee.ROUNDED, "its outputs share no grid and are rounded to a fine one"
+
+
+def lower(
+    model: RealModel, formats: Sequence[InputFormat | None], approximated: Collection[str] = ()
+) -> Program:
+    """An input without a format takes its quantizer's, or else the wide default.
+
+    `approximated` names the layers that calibration has changed.
+    """
+    graph, ledger = model.graph, Ledger()
+    chosen = [
+        form or quantizer_format(graph, node) or DEFAULT_FORMAT
+        for node, form in zip(graph.inputs, formats, strict=True)
+    ]
+    for name in approximated:
+        ledger.weaken(name, Guarantee.APPROXIMATE, "quantized after training")
+    final, sensitive = _final_probabilities(graph), _feeding_quantizers(graph)
+    for node, reason in doubts(graph, chosen).items():
+        if node not in final:
+            ledger.weaken(node.layer, Guarantee.ROUNDED, reason)
+
+    def site_of(node: Node) -> Site:
+        return Site(ledger, node.layer, PRECISION_BEFORE_QUANTIZER if node in sensitive else PRECISION)
+
+    inputs = [_input(site_of(node), node, form) for node, form in zip(graph.inputs, chosen, strict=True)]
+    values = walk(graph, inputs, site_of, frozenset(filter(_is_probability, final)))
+    tensors, ports = zip(*(_output(node, values[node]) for node in graph.outputs), strict=True)
+    integer = Graph(tuple(value.tensor for value in inputs), tensors)
+    last_nodes, kept = {node.layer: node for node in graph.nodes}, set(integer.nodes)
+    layers = []
+    for name, kind in model.kinds.items():
+        node = last_nodes.get(name)
+        probe = _probe(values[node], kept) if node is not None and node not in final else None
+        layers.append(Layer(name, kind, *ledger.verdicts.get(name, (Guarantee.EXACT, "")), probe))
+    input_ports = [
+        Port(n.layer, f.dtype, f.scale, f.zero_point) for n, f in zip(graph.inputs, chosen, strict=True)
+    ]
+    notes = {"input_origins": [form.origin for form in chosen]}
+    return Program(integer, tuple(input_ports), ports, tuple(layers), notes)
+
+
+def _input(site: Site, node: Node, form: InputFormat) -> Value:
+    tensor = site.emit(Input(node.shape, form.low, form.high))
+    value = Value.of_codes(site, tensor, form.scale, -form.zero_point * form.scale)
+    return replace(value, bounded=form.origin != "default")
+
+
+def _output(node: Node, value: Value) -> tuple[Tensor, Port]:
+    value = settled(replace(value, site=replace(value.site, precision=PRECISION + 2)))
+    if not _has_one_format(value):
+        value = uniform(value, _ROUNDED_OUTPUT)
+    value = placed(value)
+    tensor, scale = value.tensor, float(value.scale[0])
+    dtype = smallest_dtype(tensor.min, tensor.max).name
+    return tensor, Port(node.layer, dtype, scale, round(-value.offset[0] / scale))
+
+
+def _has_one_format(value: Value) -> bool:
+    """A quantizer's zero point can be the port's. A bias is added, so that users need not."""
+    scale, offset, tensor = value.scale[0], value.offset[0], value.tensor
+    if scale <= 0 or np.any(value.scale != scale) or np.any(value.offset != offset):
+        return False
+    is_code = not isinstance(tensor.op, Conv) and tensor.bits <= 16
+    return (
+        is_code and is_whole(offset / scale) and (not offset or tensor.min <= -offset / scale <= tensor.max)
+    )
+
+
+def _probe(value: Value, kept: Collection[Tensor]) -> Probe | None:
+    seen = None if value.pending else gathered(value)
+    return Probe(seen.tensor, seen.scale, seen.offset) if seen and seen.tensor in kept else None
+
+
+def _is_probability(node: Node) -> bool:
+    return isinstance(node.op, RealSoftmax) or (isinstance(node.op, Curve) and node.op.name == "sigmoid")
+
+
+def _final_probabilities(graph: Graph[Node]) -> set[Node]:
+    """Softmaxes and sigmoids that are only moved on their way out, and those moves."""
+    leaving: set[Node] = set()
+    for node in reversed(graph.nodes):
+        if all(isinstance(reader.op, Movement) and reader in leaving for reader in graph.consumers[node]):
+            leaving.add(node)
+    final: set[Node] = set()
+    for node in filter(leaving.__contains__, graph.nodes):
+        if _is_probability(node) or not final.isdisjoint(node.inputs):
+            final.add(node)
+    return final
+
+
+def _feeding_quantizers(graph: Graph[Node]) -> set[Node]:
+    """Nodes whose errors a trained quantizer can turn into whole steps."""
+    feeding: set[Node] = set()
+    for node in reversed(graph.nodes):
+        calibrated = isinstance(node.op, Round) and node.op.ties == "up"
+        if node in feeding or (isinstance(node.op, Quantizer | Scan) and not calibrated):
+            feeding.update([node, *node.inputs])
+    return feeding

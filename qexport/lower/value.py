@@ -1,0 +1,116 @@
+"""A real tensor during lowering: integers, and what is still to be done to them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qexport.ir.arrays import Array, Floats, Shape
+from qexport.ir.graph import Tensor
+from qexport.ir.ops import Reshape, View
+from qexport.lower.grids import FLOAT64_NOISE, power_of_two_below
+from qexport.lower.site import Site
+from qexport.real.functions import Affine, Clip, Function
+
+F = TypeVar("F", bound=Function)
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """moves(pending(tensor * scale + offset)). Every constant is per channel of the tensor.
+
+    Functions and moves wait here until a reader needs them done, so that a whole chain of
+    them costs one op and one rounding.
+    """
+
+    site: Site
+    tensor: Tensor
+    scale: Floats
+    offset: Floats
+    signal: float
+    """A low estimate, in codes, of how much real data varies. It decides how fine "fine enough" is."""
+    pending: tuple[Function, ...] = ()
+    moves: tuple[Reshape | View, ...] = ()
+    rough: bool = False
+    """The codes are already approximate, so their lowest bits are not worth keeping."""
+    bounded: bool = True
+    """The range says something about the data: it does not come from the wide default input."""
+
+    @classmethod
+    def of_codes(cls, site: Site, tensor: Tensor, scale: ArrayLike, offset: ArrayLike = 0.0) -> "Value":
+        """The codes of an input or a quantizer."""
+        signal = float(np.clip((tensor.max - tensor.min) / 32, 0.5, 64))
+        return cls(site, tensor, *_per_channel(tensor, scale, offset), signal)
+
+    def recoded(self, tensor: Tensor, scale: ArrayLike, offset: ArrayLike, signal: float) -> "Value":
+        """On other integers, with no function pending."""
+        scale, offset = _per_channel(tensor, scale, offset)
+        signal = min(signal, max((tensor.max - tensor.min) / 32, 0.5))
+        return replace(self, tensor=tensor, scale=scale, offset=offset, signal=signal, pending=())
+
+    @property
+    def shape(self) -> Shape:
+        return self.moves[-1].dimensions if self.moves else self.tensor.shape
+
+    @property
+    def ends(self) -> Array:
+        """The lowest and the highest code of each channel."""
+        return np.stack([self.tensor.low, self.tensor.high])
+
+    @property
+    def reach(self) -> Floats:
+        """The largest magnitude of each channel, before the pending functions."""
+        return abs(self.ends * self.scale + self.offset).max(axis=0)
+
+    @property
+    def constants(self) -> Iterator[Floats]:
+        yield from (self.scale, self.offset)
+        for function in self.pending:
+            yield from arrays_of(function).values()
+
+    def with_constants(self, change: Callable[[Floats], Floats]) -> "Value":
+        pending = tuple(with_arrays(function, change) for function in self.pending)
+        return replace(self, scale=change(self.scale), offset=change(self.offset), pending=pending)
+
+    def then(self, function: Function) -> "Value":
+        if isinstance(function, Affine) and not self.pending:
+            offset = self.offset * function.scale + function.offset
+            return replace(self, scale=self.scale * function.scale, offset=offset)
+        if isinstance(function, Clip) and not self.pending:
+            ends = self.at(self.ends)
+            if np.array_equal(function.evaluate(ends), ends):
+                return self
+        return replace(self, pending=(*self.pending, function))
+
+    def at(self, codes: Array) -> Floats:
+        """The real values of (..., channels) codes."""
+        product = codes * self.scale
+        # Without this, 3 * (1/3) - 1 could land on either side of a quantizer's edge at zero.
+        unit = power_of_two_below(abs(product) + abs(self.offset)) * FLOAT64_NOISE / 4
+        values = np.rint((product + self.offset) / unit) * unit
+        for function in self.pending:
+            values = function.evaluate(values)
+        return values
+
+
+def weakest(signals: Floats) -> float:
+    """The least of the channels' signals, short of letting a nearly dead channel decide. 1 if all are dead."""
+    live = signals[signals > 0]
+    return float(max(live.min(), live.max() / 256)) if live.size else 1.0
+
+
+def arrays_of(function: Function) -> dict[str, Floats]:
+    """The constants that can differ from element to element."""
+    fields = {name: getattr(function, name, None) for name in ("scale", "offset", "slope", "step")}
+    return {name: array for name, array in fields.items() if isinstance(array, np.ndarray) and array.ndim}
+
+
+def with_arrays(function: F, change: Callable[[Floats], Floats]) -> F:
+    changed = {name: change(array) for name, array in arrays_of(function).items()}
+    return replace(function, **changed) if changed else function  # type: ignore[type-var]
+
+
+def _per_channel(tensor: Tensor, scale: ArrayLike, offset: ArrayLike) -> tuple[Floats, Floats]:
+    return np.full(tensor.channels, scale, np.float64), np.full(tensor.channels, offset, np.float64)

@@ -1,0 +1,100 @@
+"""Lowering a graph, node by node."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from qexport.ir.graph import Graph, Node
+from qexport.ir.ops import (
+    Add,
+    Concat,
+    Constant,
+    Maximum,
+    MaxPool,
+    Multiply,
+    Pad,
+    Reshape,
+    Scan,
+    Sigmoid,
+    Softmax,
+    SumPool,
+    View,
+)
+from qexport.ir.program import Guarantee
+from qexport.lower import mixing
+from qexport.lower.activations import INNER_BITS, OUTPUT_BITS, logits, probabilities
+from qexport.lower.layout import affine, aligned, moved, placed
+from qexport.lower.loops import scanned
+from qexport.lower.quantizers import level_codes, quantized
+from qexport.lower.site import PRECISION_BEFORE_QUANTIZER, Site
+from qexport.lower.sums import added, linear
+from qexport.lower.value import Value
+from qexport.real.functions import Affine, Function, Quantizer
+from qexport.real.ops import Linear, RealSoftmax, RowScaledDense
+
+
+def walk(
+    graph: Graph[Node],
+    inputs: Sequence[Value],
+    site_of: Callable[[Node], Site],
+    final_probabilities: frozenset[Node] = frozenset(),
+) -> dict[Node, Value]:
+    values = dict(zip(graph.inputs, inputs, strict=True))
+    for node in graph.nodes[len(inputs) :]:
+        site, sources = site_of(node), [values[source] for source in node.inputs]
+        if node in final_probabilities:
+            values[node] = _probabilities(site, node, sources[0], OUTPUT_BITS)
+        else:
+            values[node] = _lowered(site, node, sources)
+    return values
+
+
+def _lowered(site: Site, node: Node, sources: Sequence[Value]) -> Value:
+    match op := node.op:
+        case Constant(values):
+            codes, scale = level_codes(site, values.astype(np.float64))
+            return Value.of_codes(site, site.emit(Constant(codes)), scale)
+        case Quantizer():
+            return quantized(*aligned(replace(sources[0], site=site), op))
+        case Function():
+            value, function = aligned(replace(sources[0], site=site), op)
+            return value.then(function)
+        case Reshape() | View():
+            return moved(sources[0], op)
+        case Linear():
+            return linear(site, op, affine(sources[0]))
+        case Add(factors):
+            terms = zip(sources, factors, strict=True)
+            return added(site, [affine(value).then(Affine(factor)) for value, factor in terms])
+        case Multiply():
+            return mixing.multiplied(site, sources)
+        case Maximum():
+            return mixing.maximum(site, sources)
+        case Concat():
+            return mixing.concatenated(site, op, sources)
+        case Pad():
+            return mixing.padded(site, op, sources[0])
+        case MaxPool():
+            return mixing.max_pooled(site, op, sources[0])
+        case SumPool():
+            return mixing.sum_pooled(site, op, sources[0])
+        case RowScaledDense():
+            return mixing.row_scaled(site, op, sources[0])
+        case RealSoftmax():
+            site.weaken(Guarantee.APPROXIMATE, "other layers read its softmax")
+            return _probabilities(site, node, sources[0], INNER_BITS)
+    assert isinstance(op, Scan)
+    # A loop feeds its errors back, so it is kept as finely as what feeds a quantizer.
+    return scanned(replace(site, precision=PRECISION_BEFORE_QUANTIZER), op, sources, _walk_at)
+
+
+def _walk_at(graph: Graph[Node], inputs: Sequence[Value], site: Site) -> list[Value]:
+    values = walk(graph, inputs, lambda _: site)
+    return [values[node] for node in graph.outputs]
+
+
+def _probabilities(site: Site, node: Node, source: Value, bits: int) -> Value:
+    if isinstance(node.op, RealSoftmax):
+        return probabilities(replace(placed(logits(source)), site=site), Softmax, bits)
+    return probabilities(replace(logits(source), site=site), Sigmoid, bits)
