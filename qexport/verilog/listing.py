@@ -1,0 +1,134 @@
+"""The netlist as statements: pipeline stages, registers, and names."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from qexport.naming import comment_text
+from qexport.verilog.netlist import Bit, Bits, Netlist, Signal, Table
+
+
+class Slice(NamedTuple):
+    """Neighbouring bits of one vector. With no name, `width` zeros."""
+
+    name: str
+    low: int
+    width: int
+    inverted: bool
+    whole: bool = False
+
+
+class Statement(NamedTuple):
+    kind: str
+    name: str
+    width: int
+    operands: list[list[Slice]]
+    """Each is a concatenation, highest first."""
+    tables: tuple[int, ...] = ()
+    """Positions in Listing.tables, highest bit first."""
+
+
+@dataclass
+class Section:
+    layer: str
+    stage: int
+    statements: list[Statement] = field(default_factory=list)
+
+
+class Listing:
+    def __init__(self, netlist: Netlist, input_names: list[str], stage_depth: int) -> None:
+        self.depth = max((cell.depth for cell in netlist.cells), default=0)
+        self.latency = max(-(-self.depth // stage_depth), 1) if stage_depth else 0
+        self.tables: dict[tuple[int, int], int] = {}
+        """The distinct truth tables, as (entries, bits), and their numbers."""
+        self._stages = _stages(netlist, stage_depth, max(self.latency - 1, 0))
+        self._names = dict(zip(netlist.inputs, input_names, strict=True))
+        self._names |= {cell: f"{cell.kind[0]}{number}" for number, cell in enumerate(netlist.cells)}
+        # For each signal and stage, the bits that are read there or later.
+        self._live: dict[tuple[Signal, int], set[int]] = defaultdict(set)
+        for cell in netlist.cells:
+            self._mark(sum(cell.operands, ()), self._stages[cell])
+        self._mark((bit for element in netlist.elements for bit in element), self.latency)
+
+        self.sections = self._sections(netlist)
+        self.outputs = [[self._slices(element, self.latency) for element in port] for port in netlist.outputs]
+        self.unused = [
+            self._slices(unread, stage)
+            for signal, stage in self._stages.items()
+            if (unread := tuple(bit for bit in signal.bits if bit.position not in self._live[signal, stage]))
+        ]
+        self.flip_flops = self.latency + sum(
+            len(live) for (signal, stage), live in self._live.items() if stage > self._stages[signal]
+        )
+
+    def _mark(self, bits: Iterable[Bit], last_stage: int) -> None:
+        for signal, position, _ in bits:
+            if signal:
+                for stage in range(self._stages[signal], last_stage + 1):
+                    self._live[signal, stage].add(position)
+
+    def _sections(self, netlist: Netlist) -> list[Section]:
+        """Within a stage, registers come first and then the layers in order."""
+        placed = [
+            (stage, -1, "", self._register(signal, stage))
+            for signal, stage in self._live
+            if stage > self._stages[signal]
+        ]
+        placed += [
+            (self._stages[cell], 0, layer, self._statement(cell)) for cell, layer in netlist.cells.items()
+        ]
+        sections: list[Section] = []
+        for stage, _, layer, statement in sorted(placed, key=lambda entry: entry[:2]):
+            if not sections or (sections[-1].layer, sections[-1].stage) != (comment_text(layer), stage):
+                sections.append(Section(comment_text(layer), stage))
+            sections[-1].statements.append(statement)
+        return sections
+
+    def _statement(self, cell: Signal) -> Statement:
+        operands = [self._slices(bits, self._stages[cell]) for bits in cell.operands]
+        tables: tuple[int, ...] = ()
+        if isinstance(cell, Table):
+            keys = ((1 << len(cell.index), column) for column in reversed(cell.columns))
+            tables = tuple(self.tables.setdefault(key, len(self.tables)) for key in keys)
+        return Statement(cell.kind, self._names[cell], cell.width, operands, tables)
+
+    def _register(self, signal: Signal, stage: int) -> Statement:
+        live = tuple(Bit(signal, position) for position in sorted(self._live[signal, stage]))
+        return Statement(
+            "register", f"{self._names[signal]}_q{stage}", len(live), [self._slices(live, stage - 1)]
+        )
+
+    def _slices(self, bits: Bits, stage: int) -> list[Slice]:
+        slices: list[Slice] = []
+        for signal, position, inverted in bits:
+            name, width = "", 0
+            if signal and stage == self._stages[signal]:
+                name, width = self._names[signal], signal.width
+            elif signal:
+                live = self._live[signal, stage]
+                name, width = f"{self._names[signal]}_q{stage}", len(live)
+                position = sum(other < position for other in live)
+            last = slices[-1] if slices else None
+            if (
+                last
+                and (last.name, last.inverted) == (name, inverted)
+                and (not name or last.low + last.width == position)
+            ):
+                slices[-1] = Slice(name, last.low, last.width + 1, inverted, last.width + 1 == width)
+            else:
+                slices.append(Slice(name, position, 1, inverted, width == 1))
+        return slices[::-1]
+
+
+def _stages(netlist: Netlist, stage_depth: int, last: int) -> dict[Signal, int]:
+    """Each adder runs as early as it can. A table waits for its first reader, whose LUTs it shares."""
+    signals = (*netlist.inputs, *netlist.cells)
+    stages = {signal: max(signal.depth - 1, 0) // stage_depth if stage_depth else 0 for signal in signals}
+    first_reader = {bit.signal: last for element in netlist.elements for bit in element}
+    for cell in reversed(netlist.cells):
+        if isinstance(cell, Table):
+            stages[cell] = first_reader[cell]
+        for bit in sum(cell.operands, ()):
+            first_reader[bit.signal] = min(first_reader.get(bit.signal, last), stages[cell])
+    return stages

@@ -1,0 +1,142 @@
+"""From the adder graph's words to bits."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from qexport.ir.program import Program
+from qexport.unroll import unroll
+from qexport.unroll.graph import Choice, Incoming, Lookup, Quotient, Sum, Word
+from qexport.verilog import netlist
+from qexport.verilog.heap import pieces, total
+from qexport.verilog.netlist import Bit, Bits, Netlist, Signal, at_least, constant, padded, select
+
+
+@dataclass(frozen=True)
+class _Number:
+    """base + the unsigned bits. Counting from a base spares every adder its sign extension."""
+
+    bits: Bits
+    base: int
+
+
+def map_to_bits(program: Program) -> Netlist:
+    graph = unroll(program)
+    ports = tuple(Signal(tensor.size * tensor.bits, 0) for tensor in program.graph.inputs)
+    widths = [tensor.bits for tensor in program.graph.outputs]
+    # A sum whose bits are read as a plain binary number has to start from a round base.
+    aligned: dict[Word, int] = defaultdict(int)
+    demands = [(word, width) for port, width in zip(graph.outputs, widths, strict=True) for word in port]
+    for word, places in demands + [demand for word in graph.words for demand in _demands(word)]:
+        aligned[word] = max(aligned[word], places)
+
+    result, numbers = Netlist(ports), dict[Word, _Number]()
+    for word in graph.words:
+        numbers[word] = _number(word, numbers, ports, aligned[word])
+        _collect(result, numbers[word].bits, word.layer)
+    for port, width in zip(graph.outputs, widths, strict=True):
+        result.outputs.append([_binary(numbers[word], word, width) for word in port])
+        for word, bits in zip(port, result.outputs[-1], strict=True):
+            _collect(result, bits, word.layer)
+    return result
+
+
+def _demands(word: Word) -> list[tuple[Word, int]]:
+    """The sources of which `word` needs true binary digits, and how many."""
+    match word:
+        case Quotient():
+            return [(word.source, word.shift + word.bits)]
+        case Choice():
+            return [(word.condition, 1), (word.if_one, word.bits), (word.if_zero, word.bits)]
+    return []
+
+
+def _number(word: Word, numbers: dict[Word, _Number], ports: tuple[Signal, ...], aligned: int) -> _Number:
+    match word:
+        case Incoming():
+            start = word.position * word.bits
+            bits = tuple(Bit(ports[word.port], position) for position in range(start, start + word.bits))
+            raw = _from_binary(bits, signed=word.low < 0)
+            return _Number(_clipped(raw, word, word.bits), raw.base)
+        case Sum():
+            return _sum(
+                [(numbers[source], f) for source, f in word.terms.items()], word.constant, word, aligned
+            )
+        case Quotient():
+            source = _aligned(numbers[word.source], word.source, word.shift + word.bits)
+            bits = padded(source.bits, max(len(source.bits), word.shift + word.bits))
+            remainder, bits = bits[: word.shift], bits[word.shift :]
+            if word.even_if_exact:
+                bits = select(netlist.any_set(remainder), bits[:1], (netlist.ZERO,)) + bits[1:]
+            return _Number(_clipped(_Number(bits, source.base >> word.shift), word, word.bits, 0), 0)
+        case Lookup():
+            index, last = numbers[word.index], len(word.values) - 1
+            entries = (index.base + i - word.index.low for i in range(1 << len(index.bits)))
+            values = [word.values[min(max(entry, 0), last)] for entry in entries]
+            return _Number(netlist.look_up(index.bits, values, word.bits), 0)
+        case Choice():
+            (condition,), if_one, if_zero = (_binary(numbers[w], w, places) for w, places in _demands(word))
+            return _from_binary(select(condition, if_one, if_zero), signed=word.low < 0)
+    raise TypeError(type(word))
+
+
+def _sum(terms: list[tuple[_Number, int]], offset: int, word: Word, aligned: int) -> _Number:
+    """With `aligned` places, the base is a multiple of 2**aligned. With none, it is whatever costs nothing."""
+    weighted = []
+    for number, factor in terms:
+        offset += number.base * factor
+        for piece in pieces(factor):
+            # -bit is ~bit - 1, so that every term is positive.
+            bits = netlist.inverted(number.bits, piece < 0)
+            weighted += [(bit, abs(piece) << place) for place, bit in enumerate(bits)]
+            offset += min(piece, 0) * ((1 << len(bits)) - 1)
+    if aligned:
+        base = word.low >> aligned << aligned
+        return _Number(total(weighted, offset - base, (word.high - base).bit_length()), base)
+    if not max(weighted, key=lambda term: term[1])[0].inverted:
+        return _Number(total(weighted, 0, (word.high - offset).bit_length()), offset)
+    # The operand that reaches highest should be plain wires, so this sum counts down from its top.
+    top = offset + sum(factor for _, factor in weighted)
+    bits = total([(~bit, factor) for bit, factor in weighted], 0, (top - word.low).bit_length())
+    return _Number(netlist.inverted(bits), top + 1 - (1 << len(bits)))
+
+
+def _aligned(number: _Number, word: Word, places: int) -> _Number:
+    return _sum([(number, 1)], 0, word, places) if number.base % (1 << places) else number
+
+
+def _binary(number: _Number, word: Word, width: int) -> Bits:
+    """The low bits of the two's complement."""
+    return padded(_aligned(number, word, width).bits, width)
+
+
+def _from_binary(bits: Bits, signed: bool) -> _Number:
+    if not signed:
+        return _Number(bits, 0)
+    # One real inverter, for all readers, keeps the sign a plain wire that a chain can take.
+    sign = bits[-1]
+    flipped = netlist.Table(1, sign.depth, (sign,), (0b01,)).bits if sign.signal else (~sign,)
+    return _Number(bits[:-1] + flipped, -1 << len(bits) - 1)
+
+
+def _clipped(number: _Number, word: Word, width: int, base: int | None = None) -> Bits:
+    """The number within the word's range, counted from `base`, which is its own unless given."""
+    base = number.base if base is None else base
+    over = at_least(number.bits, word.high + 1 - number.base)
+    under = ~at_least(number.bits, word.low - number.base)
+    capped = select(over, constant(word.high - base, width), number.bits[:width])
+    return select(under, constant(word.low - base, width), capped)
+
+
+def _collect(result: Netlist, bits: Bits, layer: str) -> None:
+    """Adds the cells behind these bits, producers first."""
+
+    def missing(bits: Bits) -> list[Signal]:
+        signals = dict.fromkeys(bit.signal for bit in bits)
+        return [signal for signal in signals if signal and signal.operands and signal not in result.cells]
+
+    pending = missing(bits)[::-1]
+    while pending:
+        if sources := missing(sum(pending[-1].operands, ())):
+            pending += reversed(sources)
+        else:
+            result.cells.setdefault(pending.pop(), layer)

@@ -1,0 +1,181 @@
+"""The hardware, bit by bit: tables, subtractors and selectors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from typing import NamedTuple, TypeAlias
+
+LUT_INPUTS = 6
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Signal:
+    """A vector of wires. A plain Signal is an input port."""
+
+    width: int
+    depth: int
+    """The adders on the longest path to it, itself included."""
+
+    @property
+    def kind(self) -> str:
+        return type(self).__name__.lower()
+
+    @property
+    def operands(self) -> tuple["Bits", ...]:
+        return ()
+
+    @property
+    def bits(self) -> "Bits":
+        return tuple(Bit(self, position) for position in range(self.width))
+
+
+class Bit(NamedTuple):
+    signal: Signal | None
+    """None is a constant zero."""
+    position: int = 0
+    inverted: bool = False
+
+    def __invert__(self) -> "Bit":
+        return Bit(self.signal, self.position, not self.inverted)
+
+    @property
+    def depth(self) -> int:
+        return self.signal.depth if self.signal else 0
+
+
+Bits: TypeAlias = tuple[Bit, ...]
+"""The lowest comes first."""
+ZERO = Bit(None)
+ONE = ~ZERO
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Table(Signal):
+    index: Bits
+    columns: tuple[int, ...]
+    """For each bit of the result, its truth table: bit i of the number answers index i."""
+
+    @property
+    def operands(self) -> tuple[Bits, ...]:
+        return (self.index,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Difference(Signal):
+    """One carry chain. Every adder is written as one of these: see `add`."""
+
+    minuend: Bits
+    subtrahend: Bits
+
+    @property
+    def operands(self) -> tuple[Bits, ...]:
+        return self.minuend, self.subtrahend
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Selector(Signal):
+    condition: Bit
+    if_one: Bits
+    if_zero: Bits
+
+    @property
+    def operands(self) -> tuple[Bits, ...]:
+        return (self.condition,), self.if_one, self.if_zero
+
+
+@dataclass(frozen=True, eq=False)
+class Netlist:
+    inputs: tuple[Signal, ...]
+    cells: dict[Signal, str] = field(default_factory=dict)
+    """Producers first, each with the Keras layer that it serves."""
+    outputs: list[list[Bits]] = field(default_factory=list)
+    """For each port, its elements."""
+
+    @property
+    def elements(self) -> list[Bits]:
+        return [element for port in self.outputs for element in port]
+
+
+def constant(value: int, width: int) -> Bits:
+    return tuple(ONE if value >> position & 1 else ZERO for position in range(width))
+
+
+def inverted(bits: Sequence[Bit], invert: bool = True) -> Bits:
+    return tuple(~bit for bit in bits) if invert else tuple(bits)
+
+
+def padded(bits: Sequence[Bit], width: int) -> Bits:
+    """Exactly `width` bits: cut, or filled with zeros."""
+    return (*bits[:width], *[ZERO] * (width - len(bits)))
+
+
+def deepest(bits: Sequence[Bit]) -> int:
+    return max((bit.depth for bit in bits), default=0)
+
+
+def look_up(index: Sequence[Bit], values: Sequence[int], width: int) -> Bits:
+    """The low bits of values[index]. Those that are constants, or bits of the index, cost nothing."""
+    live = [place for place, bit in enumerate(index) if bit.signal]
+    if len(live) < len(index):
+        entries = [sum(1 << place for place, bit in enumerate(index) if bit == ONE)]
+        for place in live:
+            entries += [entry | 1 << place for entry in entries]
+        index, values = [index[place] for place in live], [values[entry] for entry in entries]
+    columns = _columns(tuple(values), width)
+    known = dict(zip((0, *_columns(range(len(values)), len(index))), (ZERO, *index), strict=True))
+    known |= {column ^ (1 << len(values)) - 1: ~bit for column, bit in known.items()}
+    new = tuple(dict.fromkeys(column for column in columns if column not in known))
+    known |= zip(new, Table(len(new), deepest(index), tuple(index), new).bits, strict=True)
+    return tuple(known[column] for column in columns)
+
+
+@cache
+def _columns(values: Sequence[int], width: int) -> tuple[int, ...]:
+    return tuple(sum((value >> bit & 1) << i for i, value in enumerate(values)) for bit in range(width))
+
+
+def select(condition: Bit, if_one: Bits, if_zero: Bits) -> Bits:
+    if not condition.signal:
+        return if_one if condition == ONE else if_zero
+    pairs = list(zip(if_one, if_zero, strict=True))
+    known = {(ONE, ZERO): condition, (ZERO, ONE): ~condition} | {(a, b): a for a, b in pairs if a == b}
+    if new := list(dict.fromkeys(pair for pair in pairs if pair not in known)):
+        ones, zeros = zip(*new, strict=True)
+        selector = Selector(len(new), deepest((condition, *ones, *zeros)), condition, ones, zeros)
+        known |= zip(new, selector.bits, strict=True)
+    return tuple(known[pair] for pair in pairs)
+
+
+def add(wires: Bits, logic: Bits, carry: Bit) -> Bits:
+    """wires + logic + carry, as wide as the operands.
+
+    A carry chain takes one operand straight from `wires`, and has a LUT for each bit of `logic`, with five
+    inputs to spare. Writing wires - ~logic fixes which operand is which, since synthesis cannot swap them.
+    """
+    minuend, subtrahend = wires, inverted(logic)
+    if carry != ONE:
+        # One more place, below the operands, borrows unless the carry is set.
+        minuend, subtrahend = (carry, *minuend), (ONE, *subtrahend)
+    return Difference(len(minuend), deepest(minuend + subtrahend) + 1, minuend, subtrahend).bits[
+        -len(wires) :
+    ]
+
+
+def at_least(bits: Bits, bound: int) -> Bit:
+    """Whether the unsigned number reaches a constant: a chain of LUTs from the lowest bit that matters."""
+    if not 0 < bound < 1 << len(bits):
+        return ONE if bound <= 0 else ZERO
+    reached, start = ONE, (bound & -bound).bit_length() - 1
+    while start < len(bits):
+        digit = bits[start : start + LUT_INPUTS - (reached != ONE)]
+        needed = (bound >> start) % (1 << len(digit)) * 2 + 1
+        (reached,) = look_up((reached, *digit), [i >= needed for i in range(2 << len(digit))], 1)
+        start += len(digit)
+    return reached
+
+
+def any_set(bits: Bits) -> Bit:
+    while len(bits) > 1:
+        group = bits[:LUT_INPUTS]
+        bits = bits[LUT_INPUTS:] + look_up(group, [i > 0 for i in range(1 << len(group))], 1)
+    return bits[0] if bits else ZERO

@@ -1,0 +1,50 @@
+"""The files of verilog/: the module, its testbench and a Makefile."""
+
+from collections.abc import Sequence
+
+from qexport.artifact import Artifact
+from qexport.ir.arrays import Ints
+from qexport.ir.program import Program
+from qexport.options import HlsOptions
+from qexport.resources import render
+from qexport.verilog.area import estimate_luts
+from qexport.verilog.listing import Listing
+from qexport.verilog.mapping import map_to_bits
+from qexport.verilog.netlist import Difference
+from qexport.verilog.ports import Bus, input_buses, output_buses
+
+
+def generate(program: Program, name: str, options: HlsOptions, vectors: list[Ints]) -> Artifact:
+    netlist = map_to_bits(program)
+    inputs, outputs = input_buses(program), output_buses(program)
+    listing = Listing(netlist, [bus.name for bus in inputs], options.stage_depth)
+    top = f"{name}_top"
+    source, testbench = f"verilog/{top}.v", f"verilog/{name}_tb.v"
+    context = {"name": name, "top": top, "inputs": inputs, "outputs": outputs, "latency": listing.latency}
+    samples = list(zip(*_packed(inputs + outputs, vectors + program.run(vectors)), strict=True))
+    files = {
+        source: render("verilog/module.v.j2", listing=listing, **context),
+        testbench: render("verilog/testbench.v.j2", samples=samples, **context),
+        "verilog/Makefile": render("verilog/Makefile.j2", **context),
+    }
+    adders, luts = sum(isinstance(cell, Difference) for cell in netlist.cells), estimate_luts(netlist)
+    timing = f"latency {listing.latency} clocks" if listing.latency else "combinational"
+    manifest = {
+        "sources": [source],
+        "top": top,
+        "testbench": testbench,
+        "stage_depth": options.stage_depth,
+        "latency": listing.latency,
+        "adders": adders,
+        "depth": listing.depth,
+        "estimate": {"luts": luts, "flip_flops": listing.flip_flops},
+        "summary": [f"{adders:,} adders, {listing.depth} deep, {timing}; about {luts:,} LUTs (estimate)"],
+    }
+    return Artifact(files, manifest)
+
+
+def _packed(buses: Sequence[Bus], codes: Sequence[Ints]) -> list[list[int]]:
+    return [
+        [int.from_bytes(row.tobytes(), "little") for row in bus.pack(batch)]
+        for bus, batch in zip(buses, codes, strict=True)
+    ]
