@@ -134,7 +134,8 @@ def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
     }
     clips = (settings["low"] is not None) + (settings["high"] is not None)
     work = Work(simple=shift.any() + 2 * to_even + 1.5 * clips, macs=1)
-    kind = kind if working_type(settings["low"] or 0, settings["high"] or 0) == "int32_t" else "int64_t"
+    if working_type(quotients.clip(op.low, op.high)) == "int64_t":
+        kind = "int64_t"
     return Step("rescale", kind, work if kind == "int32_t" else work * 3 + Work(wide=1), settings)
 
 

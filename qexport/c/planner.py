@@ -68,7 +68,7 @@ class _Search:
         self.port_bytes = sum(tensor.size * np.dtype(dtype).itemsize for tensor, dtype in ports)
 
     def plans(self, goal: Goal, most_flash: float, most_ram: float) -> Iterator[Plan]:
-        fastest = self._lay_out([cost[:, 0].argmin() for cost in self.costs])
+        fastest = self._lay_out([int(cost[:, 0].argmin()) for cost in self.costs])
         yield fastest
         if goal == "speed" and fastest.flash <= most_flash and fastest.ram <= most_ram:
             return

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from qexport.c.buffers import ALIGNMENT, Buffer, Stage
+from qexport.c.kernels import ternary_mux
 from qexport.c.kernels.recurrent import Recurrent
 from qexport.c.planner import Plan
 from qexport.c.routine import Routine, segment_lifetimes
@@ -89,9 +88,9 @@ def print_files(program: Program, name: str, plan: Plan) -> dict[str, str]:
         "guarantee": program.guarantee.label,
         "alignment": ALIGNMENT,
         "support": sorted(plan.routine.support),
+        "ternary_mux": ternary_mux,
         "text": comment_text,
         "ctype": ctype,
-        "itemsize": lambda dtype: np.dtype(dtype).itemsize,
     }
     return {f"c/{name}.{kind}": render(f"c/model.{kind}.j2", **context) for kind in ("c", "h")}
 

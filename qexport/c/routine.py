@@ -68,7 +68,7 @@ def segment_lifetimes(segments: list[Segment]) -> dict[Buffer, range]:
 
 
 def _allocate(segments: list[Segment]) -> int:
-    """Put each block, largest first, in the lowest gap that is free all its life. Returns the arena's size."""
+    """Put each block, largest first, in the lowest gap that is free all its life. Returns the size."""
     taken: list[list[tuple[int, int]]] = [[] for _ in segments]
 
     def place(size: int, life: range) -> int:

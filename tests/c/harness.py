@@ -54,8 +54,9 @@ def check_on_core(model, folder, cpu, **options):
     section, codes = write(model, folder, cpu=cpu, **options), hard_codes(model)
     measured = profile(folder, section, model, codes)
     assert_equal(measured.outputs, model, codes, section)
-    assert measured.flash <= section["estimate"]["flash"]
-    assert measured.ram <= section["estimate"]["ram"]
+    estimate = section["estimate"]
+    assert measured.flash <= estimate["flash"], f"flash is {measured.flash}, estimated at {estimate}"
+    assert measured.ram <= estimate["ram"], f"RAM is {measured.ram}, estimated at {estimate}"
     return measured
 
 

@@ -1,17 +1,19 @@
-"""The kernels. To add one, write a Kernel and its template, and list its generator here."""
+"""The kernels. To add one, write a Kernel and its template, and list its module here."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from qexport.c.cores import Core
 from qexport.c.fusion import Group
-from qexport.c.kernels import copy, elementwise, plain, pool, rowwise, tile
+from qexport.c.kernels import depthwise, elementwise, row_adder, skipping, ternary_mux, tile, winograd
 from qexport.c.kernels.base import Kernel
+from qexport.c.kernels.copy import Copy
+from qexport.c.kernels.plain import Plain
+from qexport.c.kernels.pool import Pooling
+from qexport.c.kernels.rowwise import Rowwise
+from qexport.c.kernels.runs import Runs
 from qexport.ir.ops import Conv, Movement, Pool
 
-_CONVOLUTIONS: tuple[Callable[[Group, Core], Iterator[Kernel]], ...] = (
-    plain.candidates,
-    tile.candidates,
-)
+_CONVOLUTIONS = (tile, skipping, depthwise, winograd, ternary_mux, row_adder)
 
 
 def candidates(group: Group, core: Core) -> Iterator[Kernel]:
@@ -19,11 +21,13 @@ def candidates(group: Group, core: Core) -> Iterator[Kernel]:
     if not group.computes_head:
         yield from elementwise.candidates(group, core)
     elif isinstance(group.head.op, Conv):
+        yield (plain := Plain(group, core))
+        runs = Runs.of(plain)
         for family in _CONVOLUTIONS:
-            yield from family(group, core)
+            yield from family.candidates(runs)
     elif isinstance(group.head.op, Pool):
-        yield pool.Pooling(group, core)
+        yield Pooling(group, core)
     elif isinstance(group.head.op, Movement):
-        yield copy.Copy(group, core)
+        yield Copy(group, core)
     else:
-        yield rowwise.Rowwise(group, core)
+        yield Rowwise(group, core)

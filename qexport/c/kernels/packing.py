@@ -123,17 +123,23 @@ class Packing:
     def seeds(self, seed: int) -> int:
         return sum(seed << self.spacing * lane for lane in range(self.lanes))
 
+    @property
+    def room(self) -> int:
+        """How many values the narrowest lane can tell apart."""
+        if self.style == "nested":
+            return 1 << 32 - self.field_bits * (self.operands - 1)
+        return 1 << min(self.spacing, 32 - self.spacing * (self.lanes - 1))
+
     def seed(self, low: int, high: int) -> int | None:
         """What each lane starts from, so that sums in low..high can be extracted. None if they cannot."""
-        if self.style == "nested":
-            spare_bits = 31 - self.field_bits * (self.operands - 1)
-            return 0 if -(1 << spare_bits) <= low and high < 1 << spare_bits else None
+        centred = -self.room // 2 <= low and high < self.room // 2
         if self.lanes == 1:
-            return 0
-        room = 1 << min(self.spacing, 32 - self.spacing * (self.lanes - 1))
-        if high - low >= room:
-            return None
-        return room // 2 if -room // 2 <= low and high < room // 2 else -low
+            return 0 if centred or self.style != "nested" else None
+        return self.room // 2 if centred else -low if high - low < self.room else None
+
+
+def fits_halfword(*ranges: tuple[int, int]) -> bool:
+    return all(low >= -(1 << 15) and high < 1 << 15 for low, high in ranges)
 
 
 def packings(core: Core, inputs: tuple[int, int], weights: tuple[int, int], wide: bool) -> Iterator[Packing]:
@@ -157,7 +163,7 @@ def packings(core: Core, inputs: tuple[int, int], weights: tuple[int, int], wide
         for bits in [bits for bits in (2, 4) if bits >= signed_bits][:1]:
             yield Packing(unit, "nested", input_dtype.name, 8 // bits, field_bits=bits, bias=-low)
 
-    if core.dsp and bit_width(min(inputs[0], -1), inputs[1]) <= 16 and signed_bits <= 16:
+    if core.dsp and fits_halfword(inputs, weights):
         yield Packing(DUAL, "spread", "uint32")
         if low >= -127 and high <= 127:
             yield Packing(DUAL, "nested", "uint32", operands=2, field_bits=8)

@@ -1,16 +1,13 @@
 """The convolution that handles every case: nested loops, one multiply at a time."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from qexport.c.cores import Core, Work
-from qexport.c.fusion import Group
-from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.cores import Work
+from qexport.c.kernels.base import Effort, Read
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table, compact
-from qexport.ir.arrays import smallest_dtype
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,9 +28,5 @@ class Plain(Convolving):
         value = self.group.epilogue.work + loop * 2
         taps = loop * (self.window.taps > 1)
         run = product * self.macs + (value + taps * (self.window.taps + 1)) * self.group.head.size
-        weight_bytes = self.conv.weights.size * smallest_dtype(*self.weight_range).itemsize
+        weight_bytes = self.conv.weights.size * self.weight_dtype.itemsize
         return Effort(run, product + value + taps * 2 + loop, weight_bytes)
-
-
-def candidates(group: Group, core: Core) -> Iterator[Kernel]:
-    yield Plain(group, core)

@@ -1,69 +1,18 @@
-"""What the packed multiply kernels share: sums that are cut into pieces so that their lanes fit."""
+"""What the packed multiply kernels share: blocks of accumulators, and weights in the order of use."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from qexport.c.cores import Core, Work
 from qexport.c.kernels.packing import DUAL, SCALAR, Packing
+from qexport.c.kernels.runs import Cut, Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table
-from qexport.ir.arrays import Ints
 
-_SHORTEST_PIECE = 6
-
-
-@dataclass(frozen=True)
-class Cut:
-    """Each run of adjacent inputs is `parts` pieces of `steps` multiply steps."""
-
-    parts: int
-    steps: int
-    flushes: bool
-    """Lanes are emptied after each piece, not only at the end."""
-    seed: int
-
-
-class Runs:
-    """A Conv's weights as (runs, length, outputs), where a run's inputs are adjacent in memory."""
-
-    def __init__(self, kernel: Convolving) -> None:
-        conv = kernel.conv
-        rows, columns, depth, outputs = conv.weights.shape
-        joined = conv.groups == 1 and conv.window.dilation[1] == 1
-        self.per_row = 1 if joined else columns
-        self.count, self.length = rows * self.per_row, columns * depth // self.per_row
-        self.weights = conv.weights.reshape(self.count, self.length, outputs)
-        self._kernel = kernel
-
-    @cached_property
-    def _running_bounds(self) -> tuple[Ints, Ints]:
-        """The least and the most that a run's first k products can add to a sum."""
-        low, high = self._kernel.input_range
-        products = self.weights * min(low, 0), self.weights * max(high, 0)
-        first, second = (
-            np.pad(f(*products).cumsum(axis=1), [(0, 0), (1, 0), (0, 0)]) for f in (np.minimum, np.maximum)
-        )
-        return first, second
-
-    def cut(self, packing: Packing) -> Cut | None:
-        """The fewest pieces whose sums provably fit the packing's lanes."""
-        depth, head = packing.unit.depth, self._kernel.group.head
-        steps = -(-self.length // depth)
-        if (seed := packing.seed(head.min, head.max)) is not None:
-            return Cut(1, steps, False, seed)
-        parts = 1
-        while True:
-            piece_steps = -(-steps // parts)
-            edges = np.minimum(np.arange(0, steps + piece_steps, piece_steps) * depth, self.length)
-            lows, highs = (np.diff(bound[:, edges], axis=1) for bound in self._running_bounds)
-            if (seed := packing.seed(int(lows.min()), int(highs.max()))) is not None:
-                return Cut(len(edges) - 1, piece_steps, True, seed)
-            if piece_steps <= _SHORTEST_PIECE:
-                return None
-            parts += 1 + parts // 6
+LOOP = Work(simple=1, loops=1)
+_MOST_WORDS = 24
 
 
 @dataclass(frozen=True)
@@ -71,6 +20,8 @@ class Block:
     """The accumulators that are in registers at one time: `pixels` by `words` of weights."""
 
     packing: Packing
+    core: Core
+    wide: bool
     pixels: int
     words: int
 
@@ -79,40 +30,60 @@ class Block:
         return self.words * self.packing.outputs
 
     @property
+    def operands(self) -> int:
+        return self.words * self.packing.operands
+
+    @property
     def accumulators(self) -> int:
-        return self.pixels * self.words * self.packing.operands
+        return self.pixels * self.operands
 
     @property
     def holds_inputs(self) -> bool:
         """A step loads all its inputs first and streams the weights past them, or else the reverse."""
-        return self.pixels <= self.words * self.packing.operands
+        return self.pixels <= self.operands
 
-    def steps_in_reach(self, core: Core) -> int:
+    @property
+    def steps_in_reach(self) -> int:
         """How many steps' weights lie within a load's immediate offset."""
-        reach = 32 * self.packing.word_bytes if core.narrow else 124 if self.packing.word_length > 1 else 1020
-        return max(reach // (self.words * self.packing.word_bytes), 1)
+        words = 32 if self.core.narrow else 8 if self.packing.word_length > 1 else 255
+        return max(words // self.words, 1)
 
-    def step_work(self, core: Core, wide: bool = False) -> Work:
-        macs = Work(wide=self.accumulators) if wide else Work(macs=self.accumulators)
+    @property
+    def step_work(self) -> Work:
+        macs = Work(wide=self.accumulators) if self.wide else Work(macs=self.accumulators)
         work = self.packing.word_work * self.words + Work(loads=self.pixels) + macs
-        if core.narrow:
-            # Copies keep operands that the multiplies would overwrite.
-            copies = self.accumulators - max(self.pixels, self.words * self.packing.operands)
-            masks = self.words * (self.packing.operands - 1)
-            work += Work(simple=copies + masks + self.words * (np.dtype(self.packing.dtype).kind == "i"))
+        if self.core.narrow:
+            # Copies keep what a multiply or a mask would overwrite, and far or signed loads need an index.
+            copies = self.accumulators - max(self.pixels, self.operands) + self.operands - self.words
+            work += Work(simple=copies + self.pixels - 1 + self.words * self.packing.dtype.startswith("int"))
         return work
 
-    def fits(self, core: Core, wide: bool = False, reserved: int = 3) -> bool:
-        """Whether it needs no spills, with `reserved` registers for pointers and the loop."""
-        packing = self.packing
-        if packing.unit.name == "vector":
+    def fits(self, pointers: int) -> bool:
+        """Whether it needs no spills, with that many registers set aside for the loop."""
+        if self.packing.unit.name == "vector":
             # Only even registers can accumulate.
-            return self.accumulators <= 6 + (self.pixels == 1)
-        held = min(self.pixels, self.words * packing.operands) + 1
-        temporaries = (packing.style == "masked") * 2 + (
-            packing.unit is SCALAR and core.mac_instructions > 1 and held > 2
-        )
-        return self.accumulators * (1 + wide) + held + temporaries + reserved <= core.registers
+            return self.accumulators <= 6
+        held = min(self.pixels, self.operands)
+        product = self.packing.unit is SCALAR and self.core.mac_instructions > 1 and held > 1
+        temporaries = 1 + product + 2 * (self.packing.style == "masked")
+        return self.accumulators * (1 + self.wide) + held + temporaries + pointers <= self.core.registers
+
+    def unrolls(self, steps: int) -> list[int]:
+        """Steps per turn of a loop: one for size, and about a hundred multiply-adds for speed."""
+        most = max(128 // self.accumulators, 2)
+        even = steps // -(-steps // most)
+        return sorted({1, max(even // 4, 1), even})
+
+
+def blocks(layer: Convolving, packing: Packing, pixels: int, pointers: int = 3) -> Iterator[Block]:
+    """The widest blocks that fit and waste few outputs; and the narrowest, for its small code."""
+    needed = -(-layer.filters // packing.outputs)
+    options = (Block(packing, layer.core, layer.wide, pixels, words + 1) for words in range(_MOST_WORDS))
+    fitting = [block for block in options if block.words <= needed and block.fits(pointers)]
+    if fitting:
+        even = -(-needed // -(-needed // len(fitting)))
+        exact = max(block.words for block in fitting if needed % block.words == 0)
+        yield from (fitting[words - 1] for words in sorted({even, exact, 1 if pixels == 1 else even}))
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,6 +93,8 @@ class Products(Convolving):
     runs: Runs
     cut: Cut
     block: Block
+    unroll: int
+    """Steps per turn of the inner loop."""
 
     @property
     def packing(self) -> Packing:
@@ -144,12 +117,25 @@ class Products(Convolving):
         return self.pieces if self.cut.flushes else 1
 
     @property
+    def piece_length(self) -> int:
+        return self.cut.steps * self.packing.unit.depth
+
+    @property
     def overread(self) -> int:
-        return self.cut.parts * self.cut.steps * self.packing.unit.depth - self.runs.length
+        return self.cut.parts * self.piece_length - self.runs.length
+
+    @property
+    def turns(self) -> int:
+        """Of a piece's inner loop. The steps that are left over follow it."""
+        return self.cut.steps // self.unroll if self.cut.steps >= 2 * self.unroll else 0
+
+    @property
+    def printed_steps(self) -> int:
+        return self.cut.steps - self.unroll * max(self.turns - 1, 0)
 
     @property
     def support(self) -> set[str]:
-        return {self.packing.unit.name} - {SCALAR.name}
+        return set() if self.packing.unit is SCALAR else {self.packing.unit.name}
 
     @property
     def weight_bytes(self) -> int:
@@ -159,15 +145,14 @@ class Products(Convolving):
     @property
     def extraction_work(self) -> Work:
         """Starting one pixel's accumulators, and taking its sums out of them."""
-        starts = self.block.words * self.packing.operands
-        work = Work(
-            simple=starts
-            + self.block_outputs * (self.packing.outputs > 1) * (1 if self.packing.unit is DUAL else 1.5)
+        per_output = (self.packing.lanes > 1 or self.packing.style == "nested") * (
+            1 if self.core.dsp else 1.5
         )
+        work = Work(simple=self.block.operands + self.block_outputs * per_output)
         return work + Work(loads=2, simple=1) * (self.block_outputs * self.cut.flushes)
 
     def tables(self) -> dict[str, Table]:
-        """Words in the order of use: by group, block, run, step and word."""
+        """Words by group, block, run, step and word."""
         packing, width = self.packing, self.block.outputs
         grouped = self.runs.weights.reshape(self.runs.count, self.runs.length, self.conv.groups, -1)
         padded = np.pad(grouped, [(0, 0), (0, self.overread), (0, 0), (0, width - self.block_outputs)])
@@ -175,18 +160,5 @@ class Products(Convolving):
         blocked = padded[..., firsts[:, None] + np.arange(width)]
         shape = (-1, packing.unit.depth, self.conv.groups * self.blocks, self.block.words, packing.outputs)
         words = packing.encode(blocked.reshape(shape).transpose(2, 0, 3, 1, 4))
-        return {"weights": Table(words, packed=packing.outputs > 1 or packing.unit is DUAL)}
-
-
-def widest_blocks(
-    packing: Packing, pixels: int, filters: int, fits: Callable[[Block], bool]
-) -> Iterator[Block]:
-    """The widest block that fits, evened out over the filters; and the narrowest, for its small code."""
-    needed = -(-filters // packing.outputs)
-    most = next((words for words in range(min(needed, 24), 0, -1) if fits(Block(packing, pixels, words))), 0)
-    if most:
-        even = -(-needed // -(-needed // most))
-        exact = next(words for words in range(most, 0, -1) if needed % words == 0)
-        yield from (
-            Block(packing, pixels, words) for words in sorted({even, exact, 1 if pixels == 1 else even})
-        )
+        packed = words.dtype.kind == "u" and (packing.outputs > 1 or packing.unit is DUAL)
+        return {"weights": Table(words, packed)}

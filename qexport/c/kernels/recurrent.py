@@ -27,7 +27,7 @@ def body_signature(scan: Scan) -> Signature:
 
 @dataclass(frozen=True, eq=False)
 class Recurrent(Kernel):
-    """Scratch holds the body's outputs, then the states unless the caller keeps them, then the body's arena."""
+    """Scratch holds the body's outputs, the states unless the caller keeps them, and the body's arena."""
 
     body: "Routine"
 

@@ -4,10 +4,12 @@ import math
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
 from qexport.c.kernels.base import Kernel, Read
 from qexport.ir.arrays import smallest_dtype
 from qexport.ir.graph import Tensor
-from qexport.ir.ops import Conv, Pool
+from qexport.ir.ops import Conv, Input, Pool, Reshape, RowQuantize
 from qexport.ir.window import Window, as_image
 
 
@@ -74,6 +76,34 @@ class Convolving(Windowed):
     @cached_property
     def weight_range(self) -> tuple[int, int]:
         return int(self.conv.weights.min()), int(self.conv.weights.max())
+
+    @property
+    def weight_dtype(self) -> np.dtype[np.integer]:
+        return smallest_dtype(*self.weight_range)
+
+    @property
+    def is_ternary(self) -> bool:
+        return self.weight_range[0] >= -1 and self.weight_range[1] <= 1
+
+    @property
+    def is_dense(self) -> bool:
+        return self.window.taps == self.conv.groups == 1 and not self.window.padded
+
+    @property
+    def can_skip_zeros(self) -> bool:
+        return not self.core.constant_time and self.x.min <= 0 <= self.x.max
+
+    def nonzero_share(self, together: int) -> float:
+        """A guess at how many sets of that many neighbouring inputs are not all zero.
+
+        Half of a ReLU's outputs are zero, one by one. The zeros of an unsigned model input lie together.
+        """
+        origin = self.x
+        while isinstance(origin.op, Reshape | RowQuantize):
+            (origin,) = origin.inputs
+        if not self.can_skip_zeros or origin.min < 0:
+            return 1
+        return 0.5 if isinstance(origin.op, Input) else 1 - 0.5**together
 
     @property
     def filters(self) -> int:

@@ -1,0 +1,80 @@
+"""Cuts long sums into pieces that provably fit the lanes of a packed accumulator."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from qexport.c.kernels.packing import Packing, packings
+from qexport.c.kernels.windowed import Convolving
+from qexport.ir.arrays import Ints
+
+_SHORTEST_PIECE = 6
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Each run is `parts` pieces of `steps` multiply steps."""
+
+    parts: int
+    steps: int
+    flushes: bool = False
+    """Lanes are emptied after each piece, not only at the end."""
+    seed: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Runs:
+    """A layer's weights as (runs, length, outputs), where the inputs of a run are adjacent in memory."""
+
+    layer: Convolving
+    weights: Ints
+    per_row: int = 1
+    """Runs in each row of the window."""
+
+    @classmethod
+    def of(cls, layer: Convolving) -> "Runs":
+        rows, columns, _, outputs = layer.conv.weights.shape
+        per_row = 1 if layer.conv.groups == 1 and layer.window.dilation[1] == 1 else columns
+        return cls(layer, layer.conv.weights.reshape(rows * per_row, -1, outputs), per_row)
+
+    @property
+    def count(self) -> int:
+        return self.weights.shape[0]
+
+    @property
+    def length(self) -> int:
+        return self.weights.shape[1]
+
+    @cached_property
+    def packings(self) -> list[tuple[Packing, Cut]]:
+        """The packings that these sums fit, each with its cut."""
+        layer = self.layer
+        possible = packings(layer.core, layer.input_range, layer.weight_range, layer.wide)
+        return [(packing, cut) for packing in possible if (cut := self._cut(packing))]
+
+    def _cut(self, packing: Packing) -> Cut | None:
+        """The fewest pieces that fit, if long enough ones do."""
+        depth, head = packing.unit.depth, self.layer.group.head
+        steps = -(-self.length // depth)
+        if (seed := packing.seed(head.min, head.max)) is not None:
+            return Cut(1, steps, seed=seed)
+        piece_steps = steps
+        while True:
+            edges = np.minimum(np.arange(0, steps + piece_steps, piece_steps) * depth, self.length)
+            rising, falling = (np.diff(totals[:, edges], axis=1) for totals in self._totals)
+            low, high = min(self.layer.input_range[0], 0), max(self.layer.input_range[1], 0)
+            least, most = (rising * low + falling * high).min(), (rising * high + falling * low).max()
+            if (seed := packing.seed(int(least), int(most))) is not None:
+                return Cut(len(edges) - 1, piece_steps, True, seed)
+            if piece_steps <= _SHORTEST_PIECE:
+                return None
+            # Sums grow about as their length does, so most lengths need not be tried.
+            hopeful = min(piece_steps * 2 * packing.room // int(most - least), piece_steps * 7 // 8)
+            piece_steps = -(-steps // -(-steps // max(hopeful, _SHORTEST_PIECE)))
+
+    @cached_property
+    def _totals(self) -> list[Ints]:
+        """The sums of the positive and of the negative weights among a run's first k."""
+        padded = np.pad(self.weights, [(0, 0), (1, 0), (0, 0)])
+        return [padded.clip(min=0).cumsum(axis=1), padded.clip(max=0).cumsum(axis=1)]

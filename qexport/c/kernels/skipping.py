@@ -1,0 +1,65 @@
+"""The packed multiply tile for a dense layer, over a list of the inputs that are not zero."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from qexport.c.cores import Work
+from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.kernels.packing import DUAL, SCALAR
+from qexport.c.kernels.products import Products, blocks
+from qexport.c.kernels.runs import Runs
+
+
+@dataclass(frozen=True, eq=False)
+class Skipping(Products):
+    """Each piece's list is filled up with zeros to whole turns of the loop."""
+
+    template = "skipping"
+
+    @property
+    def label(self) -> str:
+        return f"zero-skipping tile 1x{self.block_outputs}, {self.packing.label}"
+
+    @property
+    def sources(self) -> list[Read]:
+        # A pair is put together from the inputs as they are.
+        dtype = None if self.packing.unit is DUAL else self.packing.unit.input_dtype
+        return [self.window_read(0, dtype, self.overread, saturates=True)]
+
+    @property
+    def step_bytes(self) -> int:
+        return self.block.words * self.packing.word_bytes
+
+    @property
+    def short_entries(self) -> bool:
+        """An entry's input and weight offset take 16 bits each."""
+        offsets_fit = self.pieces * self.cut.steps * self.step_bytes < 1 << 16
+        return self.packing.unit is SCALAR and self.x.bits <= 16 and offsets_fit
+
+    @property
+    def scratch_bytes(self) -> int:
+        entry = 4 if self.short_entries else 24 if self.packing.word_length > 1 else 16 if self.wide else 8
+        return entry * self.pieces * -(-self.cut.steps // self.unroll) * self.unroll
+
+    def effort(self) -> Effort:
+        depth, steps = self.packing.unit.depth, self.pieces * self.cut.steps
+        listed = steps * self.nonzero_share(depth) + self.pieces * (self.unroll - 1) / 2
+        test, append = Work(simple=3, loads=min(depth, 2), loops=0.5), Work(simple=4 + min(depth, 2), loads=2)
+        step = self.block.step_work + Work(loads=1, simple=self.block.words > 1 or not self.core.dsp)
+        piece = self.extraction_work + Work(simple=3, loads=3, loops=1)
+        finish = self.group.epilogue.work * self.block_outputs + Work(simple=5, loads=5, loops=1)
+        one_block = (step + Work(loops=1 / self.unroll)) * listed + piece * self.pieces + finish
+        run = test * steps + append * listed + Work(simple=12) * self.pieces + one_block * self.blocks
+        code = (test + append) * 2 + step * self.unroll + piece + finish + Work(simple=30, loops=3)
+        stack = 8 * self.pieces + 4 * self.block_outputs * (1 + self.wide) + 32
+        return Effort(run * (self.rows * self.columns), code, self.weight_bytes, stack)
+
+
+def candidates(runs: Runs) -> Iterator[Kernel]:
+    layer = runs.layer
+    if layer.is_dense and layer.can_skip_zeros and layer.nonzero_share(1) < 1:
+        for packing, cut in runs.packings:
+            # The list, its end and the weights each take a register; so does a step's own address.
+            for block in blocks(layer, packing, pixels=1, pointers=4):
+                for unroll in (1, 2, 4):
+                    yield Skipping(layer.group, layer.core, runs, cut, block, unroll)

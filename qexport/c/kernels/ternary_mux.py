@@ -1,0 +1,119 @@
+"""The ternary mux kernel: four weights in a byte select one of the 81 signed sums of their inputs.
+
+It needs no multiplier.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from qexport.c.cores import Work
+from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.kernels.products import LOOP
+from qexport.c.kernels.runs import Runs
+from qexport.c.kernels.windowed import Convolving
+from qexport.c.tables import Table
+from qexport.ir.arrays import Ints
+
+GROUP = 4
+TABLE_WORDS = 41
+
+
+@cache
+def _gray_walk(digits: int) -> list[tuple[int, ...]]:
+    """All tuples of -1, 0 and 1, each one step away from the one before."""
+    if digits == 0:
+        return [()]
+    rest = _gray_walk(digits - 1)
+    return [(first, *others) for first in (-1, 0, 1) for others in (rest if first else rest[::-1])]
+
+
+def table_steps() -> Iterator[tuple[int | None, list[int]]]:
+    """For each word but the last: the input whose two signs it starts to hold, if it starts one, and what
+    it adds of each input to that start or to the word before."""
+    for lead in range(GROUP):
+        walk = np.pad(np.array(_gray_walk(GROUP - 1 - lead), int), [(0, 0), (lead + 1, 0)])
+        yield lead, walk[0].tolist()
+        yield from ((None, change) for change in np.diff(walk, axis=0).tolist())
+
+
+def _entry_offsets() -> Ints:
+    """For the weights of a group, each plus one: where their sum is in the table, in bytes.
+
+    A word holds the two sums that differ in the sign of the first non-zero weight. The last word is for none.
+    """
+    offsets, word = np.full((3,) * GROUP, 4 * (TABLE_WORDS - 1)), 0
+    for lead in range(GROUP):
+        for others in _gray_walk(GROUP - 1 - lead):
+            for half, sign in enumerate((-1, 1)):
+                offsets[tuple(w + 1 for w in (*[0] * lead, sign, *others))] = 4 * word + 2 * half
+            word += 1
+    return offsets
+
+
+@dataclass(frozen=True, eq=False)
+class TernaryMux(Convolving):
+    """Tables are made for `batch` groups of inputs, and then serve all outputs, `width` at a time."""
+
+    width: int
+    batch: int
+
+    template = "ternary_mux"
+    label = "ternary mux, 2 bits a weight"
+
+    @property
+    def groups(self) -> int:
+        return -(-self.x.channels // GROUP)
+
+    @property
+    def padded_filters(self) -> int:
+        return -(-self.filters // self.width) * self.width
+
+    @property
+    def table_bias(self) -> int:
+        """Keeps every entry unsigned."""
+        return GROUP * max(map(abs, self.input_range))
+
+    @property
+    def sources(self) -> list[Read]:
+        return [self.window_read(0, None, saturates=True)]
+
+    @property
+    def support(self) -> set[str]:
+        return {"ternary_mux"}
+
+    @property
+    def scratch_bytes(self) -> int:
+        return 4 * (self.padded_filters + self.batch * (TABLE_WORDS + 1))
+
+    def tables(self) -> dict[str, Table]:
+        padding = (0, self.groups * GROUP - self.x.channels), (0, self.padded_filters - self.filters)
+        digits = np.pad(self.conv.weights[0, 0], padding).reshape(self.groups, GROUP, -1) + 1
+        return {"weights": Table(_entry_offsets()[tuple(digits.swapaxes(0, 1))].astype("uint8"))}
+
+    def effort(self) -> Effort:
+        live = self.groups * self.nonzero_share(GROUP)
+        test, table = (
+            Work(simple=5, loads=GROUP, loops=1),
+            Work(simple=TABLE_WORDS + 40, loads=TABLE_WORDS + 8),
+        )
+        indexed = self.core.narrow or self.core.dsp
+        select = Work(loads=2, simple=2 - indexed) * self.width + Work(loads=1, simple=2, loops=1)
+        reload = Work(loads=2, simple=self.core.narrow) * self.width + LOOP * 2
+        passes = self.padded_filters / self.width
+        finish = self.group.epilogue.work + Work(loads=2, simple=1) + LOOP * 2
+        run = test * self.groups + (table + (select + reload * (1 / self.batch)) * passes) * live
+        code = test * 4 + table + select + reload + finish + Work(simple=40)
+        pixels = self.rows * self.columns
+        return Effort((run + finish * self.filters) * pixels, code, self.groups * self.padded_filters, 64)
+
+
+def candidates(runs: Runs) -> Iterator[Kernel]:
+    layer = runs.layer
+    if layer.is_dense and layer.is_ternary and 2 * GROUP * max(map(abs, layer.input_range)) < 1 << 16:
+        most = layer.core.registers - 5
+        for width in {-(-layer.filters // -(-layer.filters // widest)) for widest in (most, min(most, 4))}:
+            for batch in (4, 16):
+                yield TernaryMux(layer.group, layer.core, width, batch)
