@@ -14,6 +14,7 @@ from qexport.rewrite.dead_channels import drop_dead_channels
 from qexport.rewrite.duplicates import share_duplicates
 from qexport.rewrite.hoisting import map_before_moving
 from qexport.rewrite.identities import drop_identities
+from qexport.rewrite.large_pools import split_large_pools
 from qexport.rewrite.movement import merge_movements
 from qexport.rewrite.padding import fold_padding
 from qexport.rewrite.pooling import pool_before_mapping
@@ -33,6 +34,7 @@ REWRITES = (
     map_before_moving,
     merge_rescales,
     pool_before_mapping,
+    split_large_pools,
     drop_identities,
 )
 

@@ -22,7 +22,7 @@ from qexport.ir.ops import (
     SumPool,
     View,
 )  # fmt: skip
-from qexport.ir.window import Window
+from qexport.ir.window import Window, as_image
 from qexport.rewrite import REWRITES, optimize
 from tests.support.programs import apply, conv, program, source
 
@@ -91,7 +91,8 @@ class Grower:
 
     def pool(self, x):
         x = self.choose([x, self.rescale(self.conv(x))])
-        return apply(self.choose([MaxPool, MaxPool, SumPool])(self.window(x)), x)
+        large = Window(as_image(x.shape)[:2], (1, 2), pad_before=(0, int(x.shape[-2:-1] > (1,))))
+        return apply(self.choose([MaxPool, MaxPool, SumPool])(self.choose([self.window(x), large])), x)
 
     def pad(self, x):
         before, after = (
