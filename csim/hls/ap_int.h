@@ -1,0 +1,48 @@
+// A stand-in for the part of AMD's ap_int.h that qexport's designs use, so that any C++ compiler can
+// simulate them. Like the original, a number wraps to its width on assignment and in a left shift.
+// Other arithmetic is done in 64 bits, which no expression in a design exceeds. Compile with -fwrapv.
+#ifndef QX_AP_INT_H
+#define QX_AP_INT_H
+
+#ifdef __SYNTHESIS__
+#error "This folder is for simulation only. Keep it off the include path of Vitis."
+#endif
+
+#include <stdint.h>
+
+namespace qx_sim {
+
+template <int BYTES> struct storage { typedef int64_t type; };
+template <> struct storage<1> { typedef int8_t type; };
+template <> struct storage<2> { typedef int16_t type; };
+template <> struct storage<3> { typedef int32_t type; };
+template <> struct storage<4> { typedef int32_t type; };
+
+template <int WIDTH, bool SIGNED> class number {
+    static_assert(WIDTH + !SIGNED <= 64, "a number must fit in int64_t");
+    typedef typename storage<(WIDTH + !SIGNED + 7) / 8>::type stored;
+    stored value;
+
+public:
+    static const int width = WIDTH;
+
+    // Not zero, so that a design which relies on a register that it never set gives wrong answers.
+    number() : number(0x5a5a5a5a5a5a5a5b) {}
+
+    template <class T> number(T x) {
+        const uint64_t top = uint64_t(int64_t(x)) << (64 - WIDTH);
+        value = stored(SIGNED ? int64_t(top) >> (64 - WIDTH) : int64_t(top >> (64 - WIDTH)));
+    }
+
+    operator int64_t() const { return value; }
+    int to_int() const { return int(value); }
+    template <class T> number operator<<(T places) const { return uint64_t(value) << int64_t(places); }
+    template <class T> void operator+=(T x) { *this = value + int64_t(x); }
+};
+
+}  // namespace qx_sim
+
+template <int WIDTH> using ap_int = qx_sim::number<WIDTH, true>;
+template <int WIDTH> using ap_uint = qx_sim::number<WIDTH, false>;
+
+#endif

@@ -1,0 +1,115 @@
+"""Ops that look at a whole row. Each pass over the row is a process, and a FIFO holds the row between two."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from qexport.hls.maps import DIVIDER_LATENCY, Exponential
+from qexport.hls.processes.base import Candidate, Process, Stage
+from qexport.hls.streams import Integer, Stream
+from qexport.hls.tables import PerChannel, Table, tables_of
+from qexport.ir.arrays import Ints, magnitude
+from qexport.ir.graph import Tensor
+from qexport.ir.ops import RowPeakOverNorm, RowQuantize, Softmax
+from qexport.ir.ops.probability import ONE
+from qexport.ir.ops.row_scaling import RATIO_BITS, ROW_BITS
+
+
+class RowPass(Process):
+    """Reads values, and perhaps a number per row. Writes values, a number per row, or both."""
+
+    latency = 4
+
+    def __init__(
+        self, head: Tensor, role: str, inputs: list[Stream], values: Integer | None, found: Integer | None
+    ) -> None:
+        x = inputs[0]
+        self.folds = head.inputs[0].channels // x.lanes
+        self._gives_values, self._finds = values is not None, found is not None
+        outputs = [Stream(values, x.size, x.lanes)] if values else []
+        outputs += [Stream(found, x.words // self.folds, 1)] if found else []
+        super().__init__(head.layer, inputs, outputs)
+        self.role, self.template = role, f"rows/{role}"
+
+    @property
+    def given(self) -> Stream | None:
+        return self.inputs[1] if len(self.inputs) > 1 else None
+
+    @property
+    def values(self) -> Stream | None:
+        return self.outputs[0] if self._gives_values else None
+
+    @property
+    def found(self) -> Stream | None:
+        return self.outputs[-1] if self._finds else None
+
+    @property
+    def parameters(self) -> list[tuple[str, Stream]]:
+        named = {"in": self.inputs[0], "row_in": self.given, "out": self.values, "row_out": self.found}
+        return [(name, stream) for name, stream in named.items() if stream]
+
+    def reads(self) -> list[Ints]:
+        turns = np.arange(self.iterations)
+        return [turns, turns[:: self.folds]][: len(self.inputs)]
+
+    def writes(self) -> list[Ints]:
+        turns = np.arange(self.iterations)
+        return [turns] * self._gives_values + [turns[self.folds - 1 :: self.folds]] * self._finds
+
+
+class ExpPass(RowPass):
+    def __init__(self, head: Tensor, op: Softmax, inputs: list[Stream]) -> None:
+        super().__init__(head, "exp", inputs, Integer(0, ONE), Integer(0, ONE * head.channels))
+        x = inputs[0]
+        exponential = Exponential(op, x.value.high - x.value.low, x.lanes)
+        self.gap, self.multipliers, self._powers = exponential.gap, exponential.multipliers, exponential.table
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        return [self._powers]
+
+
+class GainPass(RowPass):
+    """Works on the row once it is normalized to `row_bits`."""
+
+    row_bits, scale_bits = ROW_BITS, 2 * RATIO_BITS
+
+    def __init__(self, head: Tensor, op: RowQuantize | RowPeakOverNorm, inputs: list[Stream]) -> None:
+        self.peak = Integer(0, magnitude(op.gain) << ROW_BITS)
+        self.squares = Integer(0, head.inputs[0].channels << 2 * ROW_BITS)
+        if isinstance(op, RowQuantize):
+            super().__init__(head, "gain", inputs, Integer(-self.peak.high, self.peak.high), self.peak)
+            self.multipliers = inputs[0].lanes
+        else:
+            super().__init__(head, "ratio", inputs, None, Integer.of(head))
+            self.multipliers, self.latency = 2 * inputs[0].lanes, 2 * DIVIDER_LATENCY
+        self.gain = PerChannel("gain", op.gain, inputs[0].lanes)
+
+    @cached_property
+    def tables(self) -> list[Table]:
+        return tables_of(self.gain)
+
+
+def _passes(head: Tensor, x: Stream) -> Candidate:
+    op, result, peak = head.op, Integer.of(head), Integer(0, x.value.magnitude)
+    if isinstance(op, Softmax):
+        first = RowPass(head, "highest", [x], x.value, x.value)
+        second: RowPass = ExpPass(head, op, first.outputs)
+        third = RowPass(head, "softmax", second.outputs, result, None)
+    elif isinstance(op, RowQuantize | RowPeakOverNorm):
+        first = RowPass(head, "peak", [x], x.value, peak)
+        second = GainPass(head, op, first.outputs)
+        if isinstance(op, RowPeakOverNorm):
+            return [first, second]
+        third = RowPass(head, "quantize", second.outputs, result, None)
+        third.multipliers = x.lanes
+    else:
+        return [RowPass(head, "peak", [x], None, result)]
+    third.latency = DIVIDER_LATENCY
+    return [first, second, third]
+
+
+def row_candidates(stage: Stage) -> Iterator[Candidate]:
+    (x,) = stage.head.inputs
+    return (_passes(stage.head, Stream.of(x, lanes)) for lanes in stage.lane_counts(x.channels))
