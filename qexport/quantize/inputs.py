@@ -18,6 +18,7 @@ from qexport.real.ops import Linear, RowScaledDense
 
 USUAL_STEPS = (1.0, 1 / 255, 1 / 256)
 WIDE_BITS = 16
+WIDEST_BITS = 24
 WIDE_HEADROOM = 2
 UNEVEN = 8
 """Channels whose ranges differ by more than this factor cannot share the steps of one byte."""
@@ -66,9 +67,11 @@ def _found_in(samples: Array, one_byte: bool) -> InputFormat:
     if own := _own_grid(values):
         return own
     peaks = abs(samples.astype(np.float64)).reshape(-1, samples.shape[-1]).max(axis=0)
-    if not one_byte or peaks.max() > UNEVEN * np.quantile(peaks[peaks > 0], 0.25):
-        step = 2.0 ** math.ceil(math.log2(WIDE_HEADROOM * peaks.max()) - (WIDE_BITS - 1))
-        return InputFormat.spanning(-(2 ** (WIDE_BITS - 1)), 2 ** (WIDE_BITS - 1) - 1, step, "calibration")
+    spread = peaks.max() / np.quantile(peaks[peaks > 0], 0.25)
+    if not one_byte or spread > UNEVEN:
+        half = 2 ** ((WIDE_BITS if spread < UNEVEN**2 else WIDEST_BITS) - 1)
+        step = 2.0 ** math.ceil(math.log2(WIDE_HEADROOM * peaks.max() / half))
+        return InputFormat.spanning(-half, half - 1, step, "calibration")
     step = (values[-1] - values[0]) / 255
     return _holding(round(values[0] / step), round(values[0] / step) + 255, float(step))
 

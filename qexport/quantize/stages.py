@@ -9,6 +9,7 @@ from qexport.ir.arrays import Floats
 from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Add, Concat, MaxPool, Movement, Multiply, Pad, Reshape, Scan, SumPool, View
 from qexport.quantize.grid import destinations, is_channel_affine, moved
+from qexport.quantize.value import evaluated
 from qexport.real.functions import Clip, Curve, Function, Leaky, Quantizer
 from qexport.real.ops import Linear, RealSoftmax
 
@@ -20,8 +21,8 @@ class Stage:
     nodes: tuple[Node, ...]
     rounded: bool
     one_scale: bool
-    """Its readers need all channels on the same steps."""
-    feeds_curve: bool
+    """All channels get the same steps: its readers need that, or the channels then share a table."""
+    readers: tuple[Node, ...]
 
     @property
     def operands(self) -> list[Node]:
@@ -31,7 +32,7 @@ class Stage:
         """The values of its operands and nodes."""
         values = {x: known[x] for x in self.operands}
         for node in self.nodes:
-            values[node] = node.op.evaluate(*(values[x] for x in node.inputs))
+            values[node] = evaluated(node.op, [values[x] for x in node.inputs])
         return values
 
 
@@ -61,15 +62,15 @@ def stages(graph: Graph[Node]) -> list[Stage]:
         Stage(
             tuple(run),
             rounded=end in calibrated and end not in final and not all(map(_keeps_grid, run)),
-            one_scale=end in one_scale,
-            feeds_curve=any(isinstance(x.op, Curve | Leaky | RealSoftmax) for x in graph.consumers[end]),
+            one_scale=end in one_scale or isinstance(run[0].op, Curve | Leaky),
+            readers=tuple(graph.consumers[end]),
         )
         for end, run in runs.items()
     ]
 
 
 def _joins(graph: Graph[Node], end: Node, node: Node, run: list[Node]) -> bool:
-    if not graph.sole_consumer(end) or isinstance(end.op, Clip) or isinstance(run[0].op, Movement):
+    if not graph.sole_consumer(end) or isinstance(end.op, Clip) or isinstance(run[0].op, Movement | Scan):
         return False
     if _is_latent(graph, end, node):
         return False
@@ -93,7 +94,7 @@ def _products(node: Node) -> int:
 
 
 def _keeps_grid(node: Node) -> bool:
-    return is_channel_affine(node.op) or isinstance(node.op, Movement | MaxPool)
+    return is_channel_affine(node.op) or isinstance(node.op, Movement | MaxPool | Scan)
 
 
 def _final(graph: Graph[Node]) -> set[Node]:

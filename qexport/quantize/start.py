@@ -5,12 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qexport import lower
 from qexport.errors import QexportError
 from qexport.ir.arrays import Ints
 from qexport.ir.graph import Node
 from qexport.ir.program import Port, Program
-from qexport.lower import InputFormat
+from qexport.lower import InputFormat, lower
 from qexport.quantize.cut import Cut, fresh_input
 from qexport.quantize.grid import Grid
 from qexport.real.functions import Affine, Round
@@ -36,7 +35,7 @@ class Start:
         format_of = dict(zip(inputs, formats, strict=True))
         head, stand_ins = None, {}
         if cut.inner_entries:
-            head = lower.lower(Cut(cut.whole, inputs, cut.inner_entries).taken({}), formats)
+            head = lower(Cut(cut.whole, inputs, cut.inner_entries).taken({}), formats)
             for entry, port, y in zip(cut.inner_entries, head.outputs, head.graph.outputs, strict=True):
                 format_of[entry] = InputFormat(
                     port.dtype, port.scale, port.zero_point, y.min, y.max, "quantizer"

@@ -1,5 +1,6 @@
 """A node of the quantized graph, together with what it gives on the samples."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,8 +22,14 @@ class Value:
 
 def applied(op: Op, inputs: list[Value], layer: str) -> Value:
     node = Node(op, tuple(value.node for value in inputs), layer)
-    data = op.evaluate(*(value.data for value in inputs))
+    data = evaluated(op, [value.data for value in inputs])
     return Value(node, data, grid_after(node, [value.grid for value in inputs]))
+
+
+def evaluated(op: Op, operands: Sequence[Floats]) -> Floats:
+    """A constant is one sample, which stands for all."""
+    samples = max(map(len, operands), default=1)
+    return op.evaluate(*(np.broadcast_to(x, (samples, *x.shape[1:])) for x in operands))
 
 
 def channel_means(data: Floats) -> Floats:
