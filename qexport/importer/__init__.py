@@ -12,7 +12,8 @@ from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Input, Reshape
 from qexport.reader.description import Call, Description, Source
 from qexport.reader.limits import MALFORMED, check_limit, refusing_damage
-from qexport.reader.wiring import map_leaves
+from qexport.reader.weights import WRONG_WEIGHTS
+from qexport.reader.wiring import leaves, map_leaves
 from qexport.real.model import RealModel
 
 __all__ = ["import_model"]
@@ -49,9 +50,7 @@ def _import_call(call: Call, args: list[Any], kwargs: dict[str, Any], keras_majo
         with np.errstate(all="ignore"):
             result = _input(layer) if call.kind == "InputLayer" and not args else importer_of(layer)(layer)
     except MALFORMED as error:
-        shapes = ", ".join(
-            str(leaf.shape) for leaf in map_leaves(lambda leaf: leaf, args) if isinstance(leaf, Node)
-        )
+        shapes = ", ".join(str(leaf.shape) for leaf in leaves(args) if isinstance(leaf, Node))
         raise QexportError(
             f"layer {call.name!r} ({call.kind}) does not fit its input {shapes}: {error}."
         ) from error
@@ -59,8 +58,7 @@ def _import_call(call: Call, args: list[Any], kwargs: dict[str, Any], keras_majo
     keywords.finish()
     if layer.weights:
         raise QexportError(
-            f"layer {call.name!r} has a weight of shape {layer.weights[0].shape} that a {call.kind} has no use for. "
-            "Use the weights saved from this model."
+            f"layer {call.name!r} has no use for a weight of shape {layer.weights[0].shape}. {WRONG_WEIGHTS}"
         )
     return result if isinstance(result, list) else [result]
 

@@ -101,14 +101,17 @@ def quantize(layer: Layer, key: str, weights: Array, is_kernel: bool = False) ->
 
 
 def _chain(layer: Layer, key: str, spec: Spec) -> Chain:
+    if layer.keras_major >= 3 and spec.module.partition(".")[0] not in ("", "keras", "qkeras", "tensorflow"):
+        advice = "Its Python code is never run. Use a function from Keras or QKeras."
+        raise layer.options.refusal(key, advice, f"{spec.module}.{spec.name}")
     if spec.name in QUANTIZERS:
         chain = QUANTIZERS[spec.name](spec.options)
     elif spec.name in ACTIVATIONS:
         chain = ACTIVATIONS[spec.name]
     elif spec.name == "hard_sigmoid":
         chain = _hard_sigmoid(layer, spec)
-    elif spec.name in _FUNCTION_LAYERS:
-        chain = _FUNCTION_LAYERS[spec.name](spec.options)
+    elif spec.name in FUNCTION_LAYERS:
+        chain = FUNCTION_LAYERS[spec.name](spec.options)
     elif spec.name == "bernoulli":
         raise layer.options.refusal(key, "It is random even at inference. Use binary.", spec.name)
     else:
@@ -119,9 +122,19 @@ def _chain(layer: Layer, key: str, spec: Spec) -> Chain:
 
 
 def _hard_sigmoid(layer: Layer, spec: Spec) -> Chain:
-    """Three libraries use this name, each with its own slope."""
-    if spec.module.startswith("qkeras") or (layer.is_qkeras and not spec.module.startswith("keras")):
-        return HARD_SIGMOID
+    """QKeras, Keras 2 and Keras 3 each give this name another slope.
+
+    Most Keras 3 layers save any function but Keras's own with its module. Elsewhere the class decides.
+    """
+    if spec.module:
+        from_qkeras = not spec.module.startswith("keras")
+    else:
+        saves_modules = layer.keras_major >= 3 and not layer.kind.endswith(("Activation", "Pooling2D"))
+        from_qkeras = layer.is_qkeras and not saves_modules
+    return HARD_SIGMOID if from_qkeras else keras_hard_sigmoid(layer)
+
+
+def keras_hard_sigmoid(layer: Layer) -> Chain:
     return [Affine(1 / 6 if layer.keras_major >= 3 else 0.2, 0.5), Clip(0.0, 1.0)]
 
 
@@ -135,7 +148,7 @@ def _relu(options: Options) -> Chain:
     return [Leaky(slope, float(np.float32(threshold))), *[Clip(high=high)] * (high < math.inf)]
 
 
-_FUNCTION_LAYERS: dict[str, Callable[[Options], Chain]] = {
+FUNCTION_LAYERS: dict[str, Callable[[Options], Chain]] = {
     "ReLU": _relu,
     "LeakyReLU": lambda options: [Leaky(options.number("negative_slope", options.number("alpha", 0.3)))],
     "ThresholdedReLU": lambda options: [Leaky(0.0, float(np.float32(options.number("theta", 1.0))))],
@@ -144,7 +157,7 @@ _FUNCTION_LAYERS: dict[str, Callable[[Options], Chain]] = {
 
 
 def _function_layer(layer: Layer) -> Node:
-    return layer.chain(layer.input, _FUNCTION_LAYERS[layer.kind](layer.options))
+    return layer.chain(layer.input, FUNCTION_LAYERS[layer.kind](layer.options))
 
 
 def _prelu(layer: Layer) -> Node:
@@ -169,7 +182,7 @@ def softmax(layer: Layer, x: Node, axes: tuple[int, ...]) -> Node:
 LAYERS: dict[str, Importer] = {
     "Activation": lambda layer: activation(layer)(layer.input),
     "QActivation": lambda layer: activation(layer)(layer.input),
-    **dict.fromkeys(_FUNCTION_LAYERS, _function_layer),
+    **dict.fromkeys(FUNCTION_LAYERS, _function_layer),
     "PReLU": _prelu,
     "Softmax": lambda layer: softmax(layer, layer.input, layer.options.axes("axis", len(layer.input.shape))),
 }

@@ -12,7 +12,9 @@ from qexport.importer.options import Options
 from qexport.ir.arrays import Array, Floats, Shape
 from qexport.ir.graph import Node, Op
 from qexport.ir.ops import Reshape, View
+from qexport.reader.config import Entry
 from qexport.reader.limits import check_limit
+from qexport.reader.weights import WRONG_WEIGHTS
 from qexport.real.functions import Affine
 
 INT8_DENSE = ("Dense", "int8_from_float32")
@@ -33,7 +35,7 @@ class Layer:
     def __post_init__(self) -> None:
         self.options.ignore("batch_input_shape", "autocast")
         if self.args and self.policy not in ("float32", "float64") and (self.kind, self.policy) != INT8_DENSE:
-            raise self.options.refusal("dtype", "Save the model with the float32 policy.", self.policy)
+            raise self.options.refusal("dtype", "Use float32.", self.policy)
 
     @property
     def policy(self) -> str:
@@ -65,9 +67,12 @@ class Layer:
     def refusal(self, setting: str, value: object, advice: str) -> UnsupportedError:
         return UnsupportedError(self.name, setting, value, advice)
 
-    def wrapped(self, key: str, kind: str, config: dict[str, Any]) -> "Layer":
+    def wrapped(self, key: str, allowed: list[str]) -> "Layer":
         """The layer that is the value of this one's setting `key`. It takes from the same weights."""
-        return replace(self, kind=kind, options=self.options.inner(key, config))
+        entry = Entry.of(self.options.get(key))
+        if entry.kind not in allowed:
+            raise self.options.refusal(key, f"Use one of {', '.join(allowed)}.", entry.kind)
+        return replace(self, kind=entry.kind, options=self.options.inner(key, entry.config))
 
     def weight(self, role: str, *shape: int) -> Array:
         """The next weight, in float32 as Keras holds it."""
@@ -75,7 +80,7 @@ class Layer:
         if found != shape:
             raise QexportError(
                 f"layer {self.name!r} needs a {role} of shape {shape}, but the weights have {found}. "
-                "Use the weights saved from this model."
+                + WRONG_WEIGHTS
             )
         return self.weights.pop(0).astype(np.float32)
 

@@ -14,6 +14,8 @@ from qexport.ir.ops import Conv
 from qexport.ir.window import Window
 from qexport.real.ops import Linear
 
+DENSE = ["Dense", "QDense", "QDenseBatchnorm", "QuantDense"]
+
 _RSQRT_ERROR = np.float32(2.0**-22)
 
 
@@ -96,7 +98,7 @@ def stored_kernel(layer: Layer, window: Window, *channels: int) -> Array:
     return layer.weight("kernel", *window.size[-spatial_rank(layer) :], *channels)
 
 
-def dense(layer: Layer) -> Node:
+def _dense(layer: Layer) -> Node:
     x = activation(layer, "input_quantizer")(layer.input)
     units = layer.options.integer("units")
     kernel, bias = _kernel_and_bias(
@@ -148,7 +150,7 @@ def _separable(layer: Layer) -> Node:
 
 
 LAYERS: dict[str, Importer] = {
-    **dict.fromkeys(["Dense", "QDense", "QDenseBatchnorm", "QuantDense"], dense),
+    **dict.fromkeys(DENSE, _dense),
     **dict.fromkeys(["Conv1D", "QConv1D", "QuantConv1D"], _conv),
     **dict.fromkeys(["Conv2D", "QConv2D", "QConv2DBatchnorm", "QuantConv2D"], _conv),
     **dict.fromkeys(["DepthwiseConv1D", "DepthwiseConv2D", "QuantDepthwiseConv2D"], _depthwise),

@@ -75,8 +75,13 @@ def _three_levels(options: Options, key: str, default: float) -> Staircase:
 
 def _sigmoid(options: Options, top: float = 1.0) -> Chain:
     """QKeras's global choice of sigmoid, applied to x / top. Only a live model can have changed it."""
-    chains = {"hard_sigmoid": HARD_SIGMOID, "smooth_sigmoid": SMOOTH_SIGMOID, "sigmoid": [SIGMOID]}
-    return [Affine(1 / top)] * (top != 1) + chains[options.choice("internal_sigmoid", *chains)]
+    chains: dict[str, Chain] = {
+        "hard_sigmoid": HARD_SIGMOID,
+        "smooth_sigmoid": SMOOTH_SIGMOID,
+        "sigmoid": [SIGMOID],
+    }
+    sigmoid = chains[options.choice("internal_sigmoid", *chains)]
+    return sigmoid if top == 1 else [Affine(1 / top), *sigmoid]
 
 
 def _tabulated(function: Callable[[Floats], Floats], *counts: float) -> Staircase:

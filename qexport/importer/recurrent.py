@@ -12,7 +12,6 @@ from qexport.importer.merging import add, average, multiply
 from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Concat, Constant, Input, Scan
 from qexport.ir.window import Window
-from qexport.reader.config import Entry
 
 
 class _Cell:
@@ -87,7 +86,8 @@ _STEPS: dict[str, tuple[Callable[..., list[Node]], int]] = {
     "LSTM": (_lstm_step, 2),
     "GRU": (_gru_step, 1),
 }
-_KINDS = [prefix + kind for kind in _STEPS for prefix in ("", "Q")]
+_CELLS = [f"{prefix}{kind}Cell" for kind in _STEPS for prefix in ("", "Q")]
+_KINDS = [*(cell.removesuffix("Cell") for cell in _CELLS), "RNN"]
 
 
 def _sequence_and_states(layer: Layer) -> tuple[Node, list[Node]]:
@@ -99,22 +99,13 @@ def _sequence_and_states(layer: Layer) -> tuple[Node, list[Node]]:
     return sequence, states or (named if isinstance(named, list) else [named])
 
 
-def _wrapped(
-    layer: Layer, key: str, allowed: list[str], serialized: dict[str, object] | None = None
-) -> Layer:
-    entry = Entry.of(serialized or layer.options.get(key))
-    if entry.kind not in allowed:
-        raise layer.options.refusal(key, f"Use one of {', '.join(allowed)}.", entry.kind)
-    return layer.wrapped(key, entry.kind, entry.config)
-
-
 def _run(layer: Layer, sequence: Node, first_states: list[Node], backwards: bool) -> list[Node]:
     """The output, and then the last states if the layer returns them."""
     options = layer.options
     options.ignore("unroll", "zero_output_for_mask", "use_cudnn")
     options.choice("time_major", False)
     sequences, returns_state, stateful = map(options.flag, ("return_sequences", "return_state", "stateful"))
-    cell = _wrapped(layer, "cell", [f"{kind}Cell" for kind in _KINDS]) if layer.kind == "RNN" else layer
+    cell = layer.wrapped("cell", _CELLS) if layer.kind == "RNN" else layer
     cell.options.ignore("dropout", "recurrent_dropout", "implementation")
     step, state_count = _STEPS[cell.kind.removeprefix("Q").removesuffix("Cell")]
     units = cell.options.integer("units")
@@ -148,14 +139,9 @@ def _recurrent(layer: Layer) -> list[Node]:
 
 def _bidirectional(layer: Layer) -> list[Node]:
     sequence, states = _sequence_and_states(layer)
-    forward = _wrapped(layer, "layer", [*_KINDS, "RNN"])
+    forward = layer.wrapped("layer", _KINDS)
     # Keras 2 saves no backward layer if it is a copy of the forward one.
-    backward = _wrapped(
-        layer,
-        "backward_layer",
-        [*_KINDS, "RNN"],
-        layer.options.get("backward_layer") or layer.options.get("layer"),
-    )
+    backward = layer.wrapped("backward_layer" if layer.options.get("backward_layer") else "layer", _KINDS)
     backward.options.ignore("go_backwards")
     flipped, half = forward.options.flag("go_backwards"), len(states) // 2
     ahead, *ahead_states = _run(forward, sequence, states[:half], flipped)
@@ -173,6 +159,6 @@ def _bidirectional(layer: Layer) -> list[Node]:
 
 
 LAYERS: dict[str, Importer] = {
-    **dict.fromkeys([*_KINDS, "RNN"], _recurrent),
+    **dict.fromkeys(_KINDS, _recurrent),
     **dict.fromkeys(["Bidirectional", "QBidirectional"], _bidirectional),
 }

@@ -2,6 +2,7 @@
 
 from qexport.importer import (
     activations,
+    adaptive,
     linear,
     merging,
     normalization,
@@ -12,11 +13,49 @@ from qexport.importer import (
     transposed,
 )
 from qexport.importer.layer import INT8_DENSE, Importer, Layer
+from qexport.importer.op_dialects import TENSORFLOW_KINDS, import_operation
+from qexport.ir.graph import Node
 
-_MODULES = (activations, linear, merging, normalization, pooling, recurrent, row_scaled, shaping, transposed)
+_PER_VECTOR = [
+    *linear.DENSE,
+    "DenseMML",
+    "Activation",
+    "QActivation",
+    *activations.FUNCTION_LAYERS,
+    "Dropout",
+]
+
+
+def _time_distributed(layer: Layer) -> Node | list[Node]:
+    """Layers that work along the last axis need no telling that there are steps."""
+    inner = layer.wrapped("layer", [*_PER_VECTOR, "Flatten"])
+    if inner.kind == "Flatten":
+        inner.options.choice("data_format", "channels_last")
+        steps = layer.input.shape[0]
+        result: Node | list[Node] = layer.reshape(layer.input, (steps, layer.input.size // steps))
+    else:
+        result = importer_of(inner)(inner)
+    inner.options.finish()
+    return result
+
+
+_MODULES = (
+    activations,
+    adaptive,
+    linear,
+    merging,
+    normalization,
+    pooling,
+    recurrent,
+    row_scaled,
+    shaping,
+    transposed,
+)
 
 LAYERS: dict[str, Importer] = {
-    kind: function for module in _MODULES for kind, function in module.LAYERS.items()
+    **{kind: function for module in _MODULES for kind, function in module.LAYERS.items()},
+    **dict.fromkeys(TENSORFLOW_KINDS, import_operation),
+    "TimeDistributed": _time_distributed,
 }
 
 
@@ -25,10 +64,10 @@ def importer_of(layer: Layer) -> Importer:
         return row_scaled.int8_dense
     if layer.kind in LAYERS:
         return LAYERS[layer.kind]
+    if layer.kind.startswith("ops."):
+        return import_operation
     if layer.kind.startswith("hgq>"):
-        advice = (
-            "HGQ2 gives each element its own width, unlike the QKeras layer of this name. Train with QKeras."
-        )
+        advice = "This is HGQ2's layer, with a width for each element. Train with QKeras's."
     elif layer.kind == "Lambda":
         advice = "It holds Python code, which is never run. Write it with layers or tensor operations."
     else:

@@ -7,9 +7,10 @@ import numpy as np
 from qexport.errors import QexportError
 from qexport.importer.activations import activation
 from qexport.importer.layer import Importer, Layer
-from qexport.importer.linear import Parameter, add_bias, read_bias
+from qexport.importer.linear import Parameter, add_bias, apply_kernel, read_bias
 from qexport.ir.arrays import Array, Floats
 from qexport.ir.graph import Node
+from qexport.ir.window import Window
 from qexport.real.ops import RowScaledDense
 
 
@@ -35,8 +36,8 @@ def _dense_mml(layer: Layer) -> Node:
     step = _steps(layer, scale)
     if math.isclose(step, np.count_nonzero(codes) / codes.size, rel_tol=1e-6):
         raise QexportError(
-            f"layer {layer.name!r} has lost its weight scale: Keras-MML corrupts it on saving a model that was "
-            "loaded from a .keras file. Use the file that was saved after training."
+            f"layer {layer.name!r} has lost its weight scale: Keras-MML corrupts it on saving a model that "
+            "was loaded from a .keras file. Use the file that was saved after training."
         )
     y = layer.emit(RowScaledDense(codes.astype(np.int64), np.full(codes.shape[1], step), gain), layer.input)
     return activation(layer)(add_bias(layer, y, bias))
@@ -45,8 +46,27 @@ def _dense_mml(layer: Layer) -> Node:
 def int8_dense(layer: Layer) -> Node:
     codes, bias = _kernel_and_bias(layer)
     step = _steps(layer, layer.weight("kernel scale", codes.shape[1]))
-    y = layer.emit(RowScaledDense(codes.astype(np.int64), step), layer.input)
+    if _scales_rows(layer):
+        y = layer.emit(RowScaledDense(codes.astype(np.int64), step), layer.input)
+    else:
+        y = apply_kernel(layer, layer.input, Parameter(codes * step, True, ""), Window())
     return activation(layer)(add_bias(layer, y, bias))
+
+
+def _scales_rows(layer: Layer) -> bool:
+    match layer.options.get("quantization_config"):
+        case {"config": {"activation_quantizer": None}}:
+            return False
+        case None | {
+            "config": {
+                "activation_quantizer": {
+                    "class_name": "AbsMaxQuantizer",
+                    "config": {"value_range": [-127, 127]},
+                }
+            }
+        }:
+            return True
+    raise layer.options.refusal("quantization_config", "Use the default activation quantizer, or none.")
 
 
 LAYERS: dict[str, Importer] = {"DenseMML": _dense_mml}

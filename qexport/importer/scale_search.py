@@ -37,10 +37,8 @@ class _Search:
         self.kept = options.integers("scale_axis", None, max(rank - 1, 0), 0, max(rank - 1, 0))
         self.reduced = tuple(axis for axis in range(rank) if axis not in self.kept)
         self.run_lengths = options.integers("elements_per_scale", len(self.kept), 1)
-        self.limits = [
-            2.0 ** options.integer(key, default, -126, 127)
-            for key, default in (("min_po2_exponent", -126), ("max_po2_exponent", 127))
-        ]
+        self.smallest = 2.0 ** options.integer("min_po2_exponent", -126, -126, 127)
+        self.largest = 2.0 ** options.integer("max_po2_exponent", 127, -126, 127)
 
     def peak(self, values: Array) -> Array:
         """A vector has one peak, although it then gets a scale for each element."""
@@ -56,7 +54,7 @@ class _Search:
     def fit(self, codes: Array) -> Array:
         """The least-squares scale for these codes."""
         scale = self.snapped(self._mean(self.weights * codes) / (self._mean(codes * codes) + EPSILON))
-        return scale.clip(*self.limits) if self.is_po2 else scale
+        return scale.clip(self.smallest, self.largest) if self.is_po2 else scale
 
     def refine(self, encode: Callable[[Array], Array], scale: Array, passes: int) -> tuple[Array, Array]:
         """The last pass's codes, and the scale fitted to them."""

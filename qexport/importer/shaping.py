@@ -30,10 +30,10 @@ def _flatten(layer: Layer) -> Node:
     return layer.reshape(x, (x.size,))
 
 
-def reshape(layer: Layer, x: Node, shape: Shape) -> Node:
-    """One size may be -1, for whatever is left."""
-    rest = x.size // max(abs(math.prod(shape)), 1)
-    return layer.reshape(x, tuple(rest if size == -1 else size for size in shape))
+def _reshape(layer: Layer) -> Node:
+    shape = layer.options.integers("target_shape", None, low=-1)
+    rest = layer.input.size // max(abs(math.prod(shape)), 1)
+    return layer.reshape(layer.input, tuple(rest if size == -1 else size for size in shape))
 
 
 def _permute(layer: Layer) -> Node:
@@ -77,9 +77,7 @@ def _cropping(layer: Layer) -> Node:
 
 LAYERS: dict[str, Importer] = {
     "Flatten": _flatten,
-    "Reshape": lambda layer: reshape(
-        layer, layer.input, layer.options.integers("target_shape", None, low=-1)
-    ),
+    "Reshape": _reshape,
     "Permute": _permute,
     "RepeatVector": _repeat_vector,
     **dict.fromkeys(["UpSampling1D", "UpSampling2D"], _upsampling),

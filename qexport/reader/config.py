@@ -49,8 +49,6 @@ def class_of(serialized: dict[str, Any]) -> str:
     """The class's name. One from a library that we don't know keeps its package, as in "hgq>QDense"."""
     package, _, name = serialized["class_name"].rpartition(">")
     module = serialized.get("module") or ""
-    if module.startswith("keras.src.ops"):
-        return f"ops.{name}"
     if module.startswith("hgq") or "iq_conf" in (serialized.get("config") or ()):
         package = "hgq"
     return name if package in ("", *_LIBRARIES) else f"{package}>{name}"
@@ -71,7 +69,12 @@ class Entry:
         if isinstance(config, list):  # A Sequential, up to Keras 2.2.2.
             config = {"layers": config}
         name = serialized.get("name") or config.get("name", "model")
-        return cls(str(name), class_of(serialized), dict(config), serialized.get("inbound_nodes") or [])
+        kind, nodes = class_of(serialized), serialized.get("inbound_nodes") or []
+        # Keras 3 names some operations like layers. In an .h5 file only the lack of a layer's keys tells.
+        is_layer = "trainable" in config or "layers" in config or ("dtype" in config and kind != "Cast")
+        if nodes and isinstance(nodes[0], dict) and not is_layer and ">" not in kind:
+            kind = f"ops.{kind}"
+        return cls(str(name), kind, dict(config), nodes)
 
     @property
     def parts(self) -> list["Entry"]:

@@ -3,7 +3,6 @@
 from typing import Any
 
 from qexport.errors import QexportError, UnsupportedError
-from qexport.ir.arrays import Array
 from qexport.reader.config import MODELS, PRUNING_WRAPPER, Edge, Entry
 from qexport.reader.description import Call, Description, Source
 from qexport.reader.limits import check_limit
@@ -40,7 +39,9 @@ class _Flattener:
         layers = model.parts
         self._steps += len(layers)
         check_limit("layer calls", self._steps)
-        shares = dict(zip(layers, map(self._shared, layers, weights.split(layers)), strict=True))
+        distinct = {layer.name: layer for layer in layers}  # A Sequential lists a shared layer at each use.
+        shares = dict(zip(distinct, weights.split(list(distinct.values())), strict=True))
+        shares = {name: self._shared(distinct[name], share) for name, share in shares.items()}
         wiring = wire(model, layers, self.keras_major)
         if arguments is None:
             self.inputs = arguments = [
@@ -64,9 +65,9 @@ class _Flattener:
             if layer.kind in MODELS:
                 if kwargs.get("training"):
                     raise UnsupportedError("/".join(path), "training", True, "Call it without that argument.")
-                nested[key] = self.expand(layer, shares[layer], leaves(args or kwargs["inputs"]), path)
+                nested[key] = self.expand(layer, shares[layer.name], leaves(args or kwargs["inputs"]), path)
             else:
-                arrays: list[Array] = layer_weights(layer, shares[layer].stored)
+                arrays = layer_weights(layer, shares[layer.name].stored)
                 inner = layer.parts[0] if layer.kind == PRUNING_WRAPPER else layer
                 plain[key] = self._add(
                     Call("/".join(path), inner.kind, inner.config, arrays, args, kwargs)

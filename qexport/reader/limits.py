@@ -27,8 +27,9 @@ def check_limit(what: str, count: int, owner: str = "the model") -> None:
 
 @contextmanager
 def refusing_damage(what: str, *errors: type[Exception]) -> Iterator[None]:
+    caught: tuple[type[Exception], ...] = (*MALFORMED, *errors)
     try:
         yield
-    except (*MALFORMED, *errors) as error:
+    except caught as error:
         cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
         raise QexportError(f"{what} is damaged or incomplete: {cause}. Save the model again.") from error

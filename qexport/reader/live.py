@@ -9,6 +9,7 @@ import numpy as np
 from qexport.errors import QexportError
 from qexport.reader.config import MODELS, class_of
 from qexport.reader.files import Contents, json_contents
+from qexport.reader.limits import refusing_damage
 from qexport.reader.weights import Steps, Stored, WeightsByName
 
 _UNSAVED = ("scale_axis", "elements_per_scale", "min_po2_exponent", "max_po2_exponent", "is_quantized_clip")
@@ -17,8 +18,15 @@ _UNSAVED = ("scale_axis", "elements_per_scale", "min_po2_exponent", "max_po2_exp
 def read_live(model: Any) -> Contents:
     if not hasattr(model, "to_json"):
         raise QexportError(f"expected a Keras model or the path of one, got a {type(model).__name__}.")
-    contents = json_contents(model.to_json(), WeightsByName(list(_variables(model, ()))))
-    _restore_settings(contents.architecture, model)
+    with refusing_damage("the model"):
+        try:
+            text = model.to_json()
+        except (NotImplementedError, TypeError) as error:
+            raise QexportError(
+                f"Keras cannot describe the model: {str(error).strip().splitlines()[0]}"
+            ) from error
+        contents = json_contents(text, WeightsByName(list(_variables(model, ()))))
+        _restore_settings(contents.architecture, model)
     return contents
 
 
@@ -31,7 +39,12 @@ def _variables(layer: Any, path: Steps) -> Iterator[tuple[Steps, Any]]:
 
 
 def _own_variables(layer: Any) -> Stored:
-    return [(tuple(w.name.partition(":")[0].split("/")), np.asarray(w.numpy())) for w in layer.weights]
+    stored = [(tuple(w.name.partition(":")[0].split("/")), np.asarray(w.numpy())) for w in layer.weights]
+    if type(layer).__name__ == "DenseMML" and layer._kernel_scale is not None:
+        # Loaded from a .keras file, it keeps its scale and its real bias outside its variables.
+        stored = [(path, np.asarray(layer._bias) if path[-1] == "bias" else array) for path, array in stored]
+        stored.append((("scale",), np.asarray(layer._kernel_scale)))
+    return stored
 
 
 def _restore_settings(serialized: Any, layer: Any) -> None:
@@ -42,16 +55,22 @@ def _restore_settings(serialized: Any, layer: Any) -> None:
             if entry["config"].get("name") in layers:
                 _restore_settings(entry, layers[entry["config"]["name"]])
         return
+    if class_of(serialized) == "QAdaptiveActivation":
+        config["relu_upper_bound"] = layer.relu_upper_bound
+        return
     for key, value in config.items():
-        if not isinstance(value, dict):
-            continue
-        if key in ("layer", "backward_layer", "cell"):
-            _restore_settings(
-                value, getattr(layer, "forward_layer", layer.layer) if key == "layer" else getattr(layer, key)
-            )
-        elif key.endswith(("quantizer", "activation")) and isinstance(value.get("config"), dict):
-            owner = getattr(layer, "cell", layer)
-            value["config"] |= _unsaved(getattr(owner, f"{key}_internal", None) or getattr(owner, key))
+        match key, value:
+            case "layer", dict() if hasattr(layer, "forward_layer"):
+                _restore_settings(value, layer.forward_layer)
+            case "layer" | "backward_layer" | "cell", dict():
+                _restore_settings(value, getattr(layer, key))
+            case _, {"config": dict(settings)} if key.endswith(("quantizer", "activation")):
+                owner = getattr(layer, "cell", layer)
+                settings |= _unsaved(getattr(owner, f"{key}_internal", None) or getattr(owner, key))
+            case "activation", str() if hasattr(getattr(layer, "quantizer", None), "get_config"):
+                # QKeras 0.9's QActivation saves its string, which says nothing of the global sigmoid.
+                settings = layer.quantizer.get_config() | _unsaved(layer.quantizer)
+                config[key] = {"class_name": type(layer.quantizer).__name__, "config": settings}
 
 
 def _unsaved(quantizer: Any) -> dict[str, Any]:

@@ -19,6 +19,8 @@ def layer_weights(layer: Entry, stored: Stored) -> list[Array]:
     if any(path[-1] == "kernel_encoded" for path, _ in stored):
         return _decoded({path[-1]: array for path, array in stored})
     stored = [(path, array) for path, array in stored if not _is_bookkeeping(path, array)]
+    # An int8 kernel is not trainable, so `.h5` lists it after the bias.
+    stored.sort(key=lambda item: item[1].dtype != np.int8)
     if layer.kind == PRUNING_WRAPPER:
         return _unwrapped(stored)
     is_mask = [path[-1].endswith("_mask") or "pruning_mask_holder" in path for path, _ in stored]

@@ -15,6 +15,7 @@ Steps: TypeAlias = tuple[str, ...]
 Stored: TypeAlias = list[tuple[Steps, Array]]
 
 LAYER_GROUPS = ("layers", "_layer_checkpoint_dependencies")
+WRONG_WEIGHTS = "Use the weights saved from this model."
 _MOST_SLASHES = 4
 
 
@@ -91,6 +92,4 @@ def _creation_order(path: Steps) -> list[tuple[bool, bool, int, str]]:
 
 
 def _stray(path: Steps) -> QexportError:
-    return QexportError(
-        f"weight {'/'.join(path)!r} belongs to no layer. Use the weights saved from this model."
-    )
+    return QexportError(f"weight {'/'.join(path)!r} belongs to no layer. {WRONG_WEIGHTS}")
