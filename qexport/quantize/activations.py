@@ -1,81 +1,41 @@
-"""The steps of an activation, from samples of it."""
+"""How the result of a stage is rounded."""
 
 import math
-from dataclasses import replace
 
-import numpy as np
+from qexport.ir.arrays import Floats
+from qexport.ir.graph import Op
+from qexport.quantize.loops import INNER_BITS
+from qexport.quantize.ranges import rounding_for
+from qexport.quantize.stages import Stage
+from qexport.real.functions import SIGMOID, TANH, Clip, Curve, Leaky, Round
+from qexport.real.ops import RealSoftmax
 
-from qexport.ir.arrays import Floats, Ints
-from qexport.real.functions import Round
-
-TAIL_SHARE = 0.55
-"""Tails fall faster than an exponential, so this share of the headroom for one is enough. Found by trial."""
-SHORTEST_TAIL = 0.01
-QUIETEST = 1 / 32
-"""Of the widest channel's range. A channel that the samples leave quiet can still wake up."""
-STEP_BITS = 7
-"""Each step is a whole number of this many bits times one unit, so that a port can hold all channels."""
-
-
-def rounding_for(values: Floats, bits: int, one_scale: bool, ceiling: float = math.inf) -> Round:
-    """For the output of a layer. Magnitudes beyond `ceiling` do not matter."""
-    peaks, counts, codes = _observed(values.clip(-ceiling, ceiling), bits)
-    if one_scale:
-        peaks, counts = peaks.max(axis=1, keepdims=True), counts.sum(keepdims=True)
-    steps = _with_headroom(peaks, counts, codes)
-    steps = np.maximum(steps, QUIETEST * steps.max())
-    if steps.max() >= (largest := ceiling / _furthest(codes)):
-        # The last code is then the ceiling itself, and one clip does for both.
-        unit, steps = largest / 2**STEP_BITS, np.minimum(steps, largest)
-    else:
-        unit = 2.0 ** (math.ceil(math.log2(steps.max())) - STEP_BITS)
-    steps = np.ceil(steps / unit) * unit
-    return replace(codes, step=steps.item() if one_scale else steps)
+CURVE_INPUT_BITS = 10
+POOLED_BITS = 12
+SATURATION: dict[Op, float] = {SIGMOID: math.log(2), TANH: math.log(2) / 2}
+"""How far the input must go for the curve to halve its distance from its limit."""
 
 
-def rounding_for_features(values: Floats, bits: int) -> Round:
-    """For channels that no layer made, such as an input's: each may be in a unit of its own."""
-    peaks, counts, codes = _observed(values, bits)
-    units = np.where(peaks.any(axis=0), peaks.max(axis=0), peaks.max() or 1)
-    return replace(codes, step=_with_headroom(peaks / units, counts, codes).clip(min=1) * units)
+def stage_rounding(stage: Stage, values: Floats, bits: int, in_loop: bool) -> Round:
+    """`bits` is what the user asked for. Values that few or no products read get more."""
+    if in_loop and not isinstance(stage.head.op, Curve):
+        bits = max(bits, INNER_BITS)
+    elif stage.pools_globally:
+        bits = max(bits, POOLED_BITS)
+    elif all(isinstance(reader.op, Curve | Leaky | RealSoftmax) for reader in stage.readers):
+        bits = max(bits, CURVE_INPUT_BITS)
+    return rounding_for(values, bits, stage.one_scale, _ceiling(stage, bits))
 
 
-def _observed(values: Floats, bits: int) -> tuple[Floats, Ints, Round]:
-    """The step that each channel of each sample needs, how many values are not zero, and the codes."""
-    pixels = values.reshape(len(values), -1, values.shape[-1])
-    below, above = -pixels.min(axis=1, initial=0), pixels.max(axis=1, initial=0)
-    codes = _codes(below.max(), above.max(), bits)
-    peaks = np.maximum(
-        below / max(codes.zero_point - codes.low, 1), above / max(codes.high - codes.zero_point, 1)
-    )
-    return peaks, np.count_nonzero(pixels, axis=(0, 1)), codes
+def nominal_rounding(values: Floats) -> Round:
+    """What sums that stay wide are measured against: a byte's step, as a power of two for all channels."""
+    return Round(2.0 ** math.ceil(math.log2(abs(values).max() or 1) - 8), 0, 0)
 
 
-def _with_headroom(peaks: Floats, counts: Ints, codes: Round) -> Floats:
-    """New data reaches further than the samples did.
-
-    If peaks have an exponential tail, clipping and rounding cost least together at the highest peak plus
-    the tail's length times a logarithm. So more bits or fewer values buy more headroom.
-    """
-    ranked = np.sort(peaks, axis=0)
-    highest, live = ranked[-1], ranked[-1] > 0
-    if not live.any():
-        return np.ones_like(highest)
-    count = min(math.isqrt(len(ranked)), len(ranked) - 1)
-    tail = (ranked[-count:] - ranked[-count - 1])[:, live].mean() if count else highest.max() / 4
-    tail = max(tail, highest[live].mean() * SHORTEST_TAIL)
-    balance = 12 * _furthest(codes) ** 2 * tail / (np.maximum(counts, 1) * np.maximum(highest, tail))
-    return np.maximum(highest + TAIL_SHARE * tail * np.log(balance), highest / 4)
-
-
-def _furthest(codes: Round) -> int:
-    return max(codes.high - codes.zero_point, codes.zero_point - codes.low)
-
-
-def _codes(below: float, above: float, bits: int) -> Round:
-    """Kernels skip the code 0, so only a lopsided range gets a zero point."""
-    top = 2**bits - 1
-    if below < 2 * above < 4 * below:
-        return Round(1.0, -(top // 2), top // 2, ties="up")
-    zero_point = min(max(round(top * below / (below + above)), 1), top - (above > 0)) if below else 0
-    return Round(1.0, 0, top, zero_point, ties="up")
+def _ceiling(stage: Stage, bits: int) -> float:
+    """The magnitude that the result cannot pass, or beyond which its readers see no difference."""
+    if isinstance(last := stage.end.op, Clip):
+        return max(last.high, -last.low)
+    if last in SATURATION:
+        return 1.0
+    return (bits + 1) * max(SATURATION.get(reader.op, math.inf) for reader in stage.readers)

@@ -4,7 +4,7 @@ Each term's step and the offset are moved onto multiples of a unit: the output's
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -37,7 +37,8 @@ class Sum:
     ) -> None:
         """`narrow(operand, reader)` gives an operand on a grid."""
         self._links = list(zip((start, *passed), passed, strict=False))
-        channels = (start, *passed)[-1].channels
+        self._end = (start, *passed)[-1]
+        channels = self._end.channels
         self._bias = np.zeros(channels)
         self._added: dict[tuple[Node, int], Codes] = {}
         route = Route(np.ones(channels), np.arange(channels))
@@ -58,9 +59,10 @@ class Sum:
                     route = Route(route.gain[onward], route.target[onward])
         self._terms = [first(route), *self._added.values()]
 
-    def settled(self, output: Round, means: Floats) -> Value:
-        """The sum, ready for `output`. Its bias also undoes the error that rounding makes on average."""
+    def settled(self, output: Round, floats: Mapping[Node, Floats]) -> tuple[Value, Floats]:
+        """The sum, ready for `output`, and its units. Its bias undoes the mean error so far."""
         steps = np.broadcast_to(output.step, len(self._bias))
+        means = channel_means(floats[self._end])
         shift, least = self._shifts(steps, output)
         while True:
             units = steps / 2**shift
@@ -69,7 +71,7 @@ class Sum:
             offset = self._bias + sum(term.route.at_end(term.offset) for term in terms)
             corrected = np.rint((offset + means - channel_means(value.data)) / units) * units
             if shift <= least or shift <= _most_shift(terms, corrected, steps, output):
-                return value.then(Affine(offset=corrected - offset), value.node.layer)
+                return value.then(Affine(offset=corrected - offset), value.node.layer), units
             shift -= 1
 
     def _shifts(self, steps: Floats, output: Round) -> tuple[int, int]:

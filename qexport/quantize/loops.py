@@ -8,7 +8,7 @@ import numpy as np
 from qexport.ir.arrays import Floats
 from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Concat, Scan
-from qexport.quantize.activations import rounding_for
+from qexport.quantize.ranges import rounding_for
 from qexport.quantize.samples import thinned
 from qexport.quantize.value import evaluated
 from qexport.real.functions import Round

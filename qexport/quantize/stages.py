@@ -25,6 +25,18 @@ class Stage:
     readers: tuple[Node, ...]
 
     @property
+    def head(self) -> Node:
+        return self.nodes[0]
+
+    @property
+    def end(self) -> Node:
+        return self.nodes[-1]
+
+    @property
+    def pools_globally(self) -> bool:
+        return isinstance(self.head.op, SumPool) and self.head.size == self.head.channels
+
+    @property
     def operands(self) -> list[Node]:
         return [x for node in self.nodes for x in node.inputs if x not in self.nodes]
 

@@ -1,13 +1,14 @@
 """A node of the quantized graph, together with what it gives on the samples."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qexport.ir.arrays import Floats
 from qexport.ir.graph import Node, Op
 from qexport.quantize.grid import Grid, grid_after
+from qexport.real.functions import Round
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +19,9 @@ class Value:
 
     def then(self, op: Op, layer: str) -> "Value":
         return applied(op, [self], layer)
+
+    def rounded(self, rounding: Round, layer: str, narrow: bool) -> "Value":
+        return replace(self.then(rounding, layer), grid=Grid.of(rounding, self.node.channels, narrow))
 
 
 def applied(op: Op, inputs: list[Value], layer: str) -> Value:
