@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from qexport.ir.arrays import LIMIT, Floats, Ints
+from qexport.ir.graph import Tensor
 from qexport.ir.ops import Add, Multiply, Rescale, Sigmoid, Softmax, Steps
 from qexport.ir.program import Guarantee
-from qexport.lower.grids import is_whole, power_of_two_below
+from qexport.lower.grids import is_whole
 from qexport.lower.regrid import NO_GRID, coarsened, regridded, shared_step
-from qexport.lower.site import LEAST_PRECISION
+from qexport.lower.site import PRECISION
 from qexport.lower.sums import added
 from qexport.lower.thresholds import staircase
 from qexport.lower.value import Value, weakest
@@ -22,7 +23,7 @@ INNER_BITS = 24
 _LOGIT_STEP = 2.0**-19
 """Moves a probability by at most an eighth of an output step."""
 _ROUNDED_LOGITS = Guarantee.ROUNDED, "its logits share no grid and are rounded to a fine one"
-_MOST_KNOTS = 512
+_SLOPE_BITS = 18
 
 
 def settled(value: Value) -> Value:
@@ -106,52 +107,43 @@ def _leaky(value: Value, leaky: Leaky) -> Value:
 
 
 def _interpolated(value: Value, curve: Curve) -> Value:
-    """Straight lines between knots: tables give each piece's first code, its height and its slope."""
-    value = coarsened(value, value.site.precision)
+    """Straight lines between knots: one table gives each piece's slope, and another its intercept."""
+    value = coarsened(value, PRECISION + 2)
     site, x, step = value.site, value.tensor, float(value.scale[0])
+    if x.bits > 60 - _SLOPE_BITS:
+        raise site.too_wide(value.ends * 2.0**_SLOPE_BITS)
     signal = min(value.signal * step, 1 / 8)
-    tolerance = signal / 2**site.precision
-    while (knots := _knots(curve, step, x.min, x.max, tolerance)) is None:
-        tolerance *= 2
-        if tolerance > signal / 2 ** (LEAST_PRECISION - 2):
-            raise site.too_wide(np.array([2.0**62]))
-    heights, lengths = curve.function(knots * step), np.maximum(np.diff(knots), 1)
-    unit = float(power_of_two_below(tolerance / 2))
-    slopes = np.diff(heights) / lengths / unit
-    shift = min(int(lengths.max()).bit_length(), 60 - math.frexp(abs(heights).max() / unit + 1)[1])
-    if shift < math.log2(signal / unit / step) - 24:
-        raise site.too_wide(heights / unit * 2.0**LEAST_PRECISION)
+    knots = _knots(curve, step, x.min, x.max + 1, signal)
+    # Heights are in units that make a slope of 1 come out as 2**_SLOPE_BITS per code.
+    unit = step / 2**_SLOPE_BITS
+    heights = curve.function(knots * step) / unit
+    slopes = np.rint(np.diff(heights) / np.diff(knots))
+    inner = np.arange(len(slopes)) + (knots[1:] <= 0)
+    intercepts = heights[inner] - slopes * knots[inner]
 
-    def table(entries: Floats) -> Steps:
-        return Steps(knots[None, 1:-1], site.integers(entries)[None])
+    def looked_up(entries: Floats) -> Tensor:
+        return site.emit(Steps(knots[None, 1:], site.integers(np.append(entries, entries[-1]))[None]), x)
 
-    shift = max(shift, 0)
-    both = np.ones((2, x.channels), np.int64)
-    distance = site.emit(Add(both * [[1], [-1]]), x, site.emit(table(knots[:-1].astype(np.float64)), x))
-    rise = site.emit(Multiply(), distance, site.emit(table(slopes * 2.0**shift), x))
-    rise = site.emit(Rescale.of(x.channels, 1, (1 << shift) // 2, shift), rise)
-    total = site.emit(Add(both), rise, site.emit(table(heights[:-1] / unit), x))
-    low, high = site.integers(np.array([heights.min(), heights.max()]) / unit).tolist()
-    tensor = site.emit(Rescale.of(x.channels, low=low, high=high), total)
-    bounded = value.bounded or abs(heights).max() < 256
-    return replace(value.recoded(tensor, unit, 0, signal / 2 / unit), rough=True, bounded=bounded)
+    rise = site.emit(Multiply(), x, looked_up(slopes))
+    lines = site.emit(Add(np.ones((2, x.channels), np.int64)), rise, looked_up(intercepts))
+    shift = max(math.floor(math.log2(signal / unit)) - PRECISION - 2, 0)
+    low, high = site.integers(np.array([heights.min(), heights.max()]) / 2**shift).tolist()
+    tensor = site.emit(Rescale.of(x.channels, 1, (1 << shift) // 2, shift, low, high), lines)
+    result = value.recoded(tensor, unit * 2**shift, 0, signal / 2 / (unit * 2**shift))
+    return replace(result, rough=True, bounded=value.bounded or bool(result.reach.max() < 256))
 
 
-def _knots(curve: Curve, step: float, low: int, high: int, tolerance: float) -> Ints | None:
-    """Codes between which the curve is straight to within the tolerance, or None if it takes too many."""
-    knots = np.unique(np.clip([low, 0, *np.rint(np.divide(curve.turns, step)), high], low, high)).astype(
-        np.int64
-    )
-    knots = np.unique([*knots, (low + high) // 2, low - 1, high + 1])
+def _knots(curve: Curve, step: float, low: int, high: int, signal: float) -> Ints:
+    """Codes between which the curve is nearly straight. Errors may grow with the data, away from zero."""
+    knots = np.unique(np.clip([low, 0, *(round(turn / step) for turn in curve.turns), high], low, high))
     shares = np.linspace(0, 1, 9)[:, None]
-    while len(knots) <= _MOST_KNOTS:
+    while True:
         lengths = np.diff(knots)
-        with np.errstate(over="ignore", invalid="ignore"):
-            heights = curve.function((knots[:-1] + shares * lengths) * step)
-            error = abs(heights - heights[0] - shares * (heights[-1] - heights[0])).max(axis=0)
-        # Far from zero an error only has to be small beside the height.
-        bent = ~(error <= tolerance * np.maximum(abs(heights).min(axis=0) * 8, 1)) & (lengths > 1)
+        x = (knots[:-1] + shares * lengths) * step
+        heights = curve.function(x)
+        error = abs(heights - heights[0] - shares * (heights[-1] - heights[0])).max(axis=0)
+        size = np.maximum(abs(heights), np.minimum(abs(x), 1) / 4).min(axis=0).clip(signal)
+        bent = (error > size / 2**PRECISION) & (lengths > 1)
         if not bent.any():
             return knots
         knots = np.union1d(knots, (knots[:-1] + lengths // 2)[bent])
-    return None

@@ -16,13 +16,14 @@ from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Add, Constant, Conv, Maximum, MaxPool, Movement, Multiply, Pad, Scan, SumPool
 from qexport.lower.formats import InputFormat
 from qexport.lower.grids import grain
+from qexport.lower.sums import by_weight
 from qexport.real.functions import Affine, Clip, Curve, Leaky, Round, Staircase
 from qexport.real.ops import Linear
 
 _FLOAT32_GRAINS = 2.0**24
 _HUGE = 2.0**127
 _LEAST_GRAIN = 2.0**-126
-_LOGARITHM_ERROR = 2.0**-17
+_LOGARITHM_ERROR = 2.0**-18
 """How far, relative to an edge, a quantizer that takes a float32 logarithm can misplace it."""
 _TOO_WIDE = "its values need more than float32's 24 bits"
 
@@ -79,10 +80,15 @@ def _analysed(graph: Graph[Node], inputs: Sequence[Span]) -> tuple[list[Span], d
             spans[node], reason = _looped(node.op, sources)
         else:
             span = _span(node, sources)
-            spans[node], reason = replace(span, doubt=inherited or span.doubt), span.doubt
+            spans[node], reason = replace(span, doubt=_likeliest(span.doubt, inherited)), span.doubt
         if inherited or reason:
-            reasons[node] = (reason if reason != _TOO_WIDE else "") or inherited or reason
+            reasons[node] = _likeliest(reason, inherited)
     return [spans[node] for node in graph.outputs], reasons
+
+
+def _likeliest(own: str, inherited: str) -> str:
+    """Rounded inputs make everything after them look too wide, so they are the better explanation."""
+    return inherited if inherited and own in ("", _TOO_WIDE) else own
 
 
 def _span(node: Node, sources: Sequence[Span]) -> Span:
@@ -92,6 +98,8 @@ def _span(node: Node, sources: Sequence[Span]) -> Span:
         case Affine(scale, offset, inexact), [x]:
             low, high = _scaled(x, scale)
             grains = np.minimum(x.grain * grain(scale), grain(offset))
+            if np.any(abs(scale) > grain(scale) * 2**16):
+                inexact = inexact or "its scale is no short binary fraction"
             return Span.of(low + np.minimum(offset, 0), high + np.maximum(offset, 0), grains, inexact)
         case Clip(low_limit, high_limit), [x]:
             low, high = x.low.clip(low_limit, high_limit), x.high.clip(low_limit, high_limit)
@@ -155,23 +163,16 @@ def _convolved(conv: Conv, x: Span) -> Span:
     )
 
 
-def by_weight(conv: Conv, per_channel: Array) -> Array:
-    """For each of a tap's (inputs, outputs) weights, the entry of the input channel that it reads."""
-    columns = per_channel.reshape(conv.groups, -1).T
-    return columns if conv.groups == 1 else np.repeat(columns, conv.weights.shape[-1] // conv.groups, axis=1)
-
-
 def _quantized(op: Round | Staircase, x: Span) -> tuple[Span, str]:
     """Training libraries return x + (q - x) for the quantized value q, so q - x must fit as well."""
-    low, high = op.evaluate(x.low), op.evaluate(x.high)
     if isinstance(op, Round):
-        result = Span.of(low, high, grain(op.step))
+        result = Span.of(op.evaluate(x.low), op.evaluate(x.high), grain(op.step))
         gap = np.maximum(x.reach, result.reach)
         reason = "" if np.all(grain(op.step) == op.step) else "its step is no power of two"
     else:
-        reachable = (low <= op.levels[:, None]) & (op.levels[:, None] <= high)
-        grains = np.where(reachable, grain(op.levels)[:, None], np.inf).min(axis=0)
-        result = Span.of(low, high, grains)
+        starts, stops = (np.array(edges)[:, None] for edges in ([-np.inf, *op.edges], [*op.edges, np.inf]))
+        levels = np.where((starts <= x.high) & (x.low < stops), op.levels[:, None], 0)
+        result = Span.of(levels, levels, grain(levels))
         gap = x.reach + result.reach
         reason = op.inexact if op.inexact and _is_near_an_edge(op.edges, x) else ""
     difference = Span.of(0, gap, np.minimum(x.grain, result.grain))
@@ -190,8 +191,7 @@ def _looped(op: Scan, sources: Sequence[Span]) -> tuple[Span, str]:
     sequence, *first_states = sources
     states = [Span.of(np.full_like(x.low, -_HUGE), _HUGE, 0) for x in first_states]
     for _ in range(len(states) + 1):
-        (result, *next_states), reasons = _analysed(op.body, [sequence, *states])
+        next_states = _analysed(op.body, [sequence, *states])[0][1:]
         states = [_hull(pair) for pair in zip(first_states, next_states, strict=True)]
-        states = [replace(x, doubt=Span.of(x.low, x.high, x.grain).doubt) for x in states]
     (result, *_), reasons = _analysed(op.body, [sequence, *states])
     return result, next(iter(reasons.values()), "")

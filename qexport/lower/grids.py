@@ -7,6 +7,7 @@ from qexport.ir.arrays import Floats
 
 FLOAT64_NOISE = 2.0**-44
 """The relative error that a few float64 operations can leave."""
+_MOST_STEPS = 2**26
 
 
 def grain(values: ArrayLike) -> Floats:
@@ -27,39 +28,52 @@ def is_whole(values: Floats) -> bool:
 
 def common_step(numbers: Floats) -> Floats:
     """The largest step for each column. Unrelated numbers get a uselessly fine one, and zeros get 1."""
-    step = rational_step(numbers, FLOAT64_NOISE, most_steps=2**20)
+    sizes = abs(numbers)
+    peak = sizes.max(axis=0)
+    # Any two numbers are close to a ratio p : q once p * q nears 1 / tolerance. Stay well short of that.
+    spread = peak / sizes.min(axis=0, where=sizes > peak / _MOST_STEPS, initial=np.inf)
+    step = _rational_step(
+        numbers, FLOAT64_NOISE, np.sqrt(np.maximum(spread, 1) * 2.0**38).clip(max=_MOST_STEPS)
+    )
     doubtful = (np.rint(numbers / step) * step != numbers).any(axis=0)
-    rest = numbers[:, doubtful]
-    binary = grain(rest).min(axis=0)
+    binary = grain(numbers[:, doubtful]).min(axis=0)
     # Numbers that float64 had to round, such as k/255, get the benefit of the doubt.
-    were_rounded = binary < abs(rest).max(axis=0) * FLOAT64_NOISE
+    were_rounded = binary < peak[doubtful] * FLOAT64_NOISE
     step[doubtful] = np.where(were_rounded & ~np.isnan(step[doubtful]), step[doubtful], binary)
     return step
 
 
-def rational_step(numbers: Floats, tolerance: float, most_steps: int) -> Floats:
-    """The largest step for each column that fits to within `tolerance` of its peak, or else NaN."""
+def float32_step(numbers: Floats) -> Floats:
+    """For each column, the step of a coarse grid that float32 has rounded its numbers off, or else NaN."""
+    return _rational_step(numbers, 2.0**-21, np.full(numbers.shape[1], 2**9), floor=1)
+
+
+def _rational_step(numbers: Floats, tolerance: float, most_steps: Floats, floor: float = 2.0**-6) -> Floats:
+    """The largest step that fits each column, or NaN if its peak would take too many.
+
+    The tolerance is relative to each number, but to no less than `floor` times the peak.
+    """
     peak = abs(numbers).max(axis=0)
     peak[peak == 0] = 1
-    steps = np.ones_like(peak)
-    columns = np.arange(len(peak))
+    steps, columns = np.ones_like(peak), np.arange(len(peak))
     while len(columns):
-        scaled = numbers[:, columns] * (steps / peak)[columns]
+        scaled = abs(numbers[:, columns]) * (steps / peak)[columns]
         misses = abs(scaled - np.rint(scaled))
-        slack = tolerance * steps[columns]
-        closest = misses.min(axis=0, where=misses > slack, initial=1)
-        steps[columns] *= _denominators(closest, slack, most_steps)
-        columns = columns[(closest < 1) & (steps[columns] <= most_steps)]
+        slack = tolerance * np.maximum(scaled, floor * steps[columns])
+        misses[misses <= slack] = 1
+        closest = misses.argmin(axis=0), np.arange(len(columns))
+        steps[columns] *= _denominators(misses[closest], slack[closest])
+        columns = columns[(misses[closest] < 1) & (steps <= most_steps)[columns]]
     return np.where(steps <= most_steps, peak / steps, np.nan)
 
 
-def _denominators(fractions: Floats, tolerance: Floats, limit: int) -> Floats:
-    """Of the first convergent of each continued fraction that is close enough, or passes the limit."""
+def _denominators(fractions: Floats, tolerance: Floats) -> Floats:
+    """Of the first convergent of each continued fraction that is close enough, or takes too many steps."""
     previous, current, rest = np.zeros_like(fractions), np.ones_like(fractions), fractions
     while True:
         product = fractions * current
-        going = (abs(product - np.rint(product)) > tolerance * current) & (current <= limit)
+        going = (abs(product - np.rint(product)) > tolerance * current) & (current <= _MOST_STEPS)
         if not going.any():
             return current
-        rest, term = np.modf(1 / np.maximum(rest, 0.5 / limit))
+        rest, term = np.modf(1 / np.maximum(rest, 0.5 / _MOST_STEPS))
         previous, current = current, np.where(going, term * current + previous, current)

@@ -6,35 +6,23 @@ from dataclasses import replace
 
 import numpy as np
 
-from qexport.errors import UnsupportedError
 from qexport.ir.arrays import LIMIT
 from qexport.ir.graph import IntegerOp
 from qexport.ir.ops import (
     Concat,
-    Conv,
     Maximum,
     MaxPool,
     Multiply,
     Pad,
     Rescale,
-    RowPeak,
-    RowPeakOverNorm,
-    RowQuantize,
     SumPool,
-    View,
 )
-from qexport.ir.ops.row_scaling import GAIN_LIMIT, RATIO_BITS, TOP_CODE
-from qexport.ir.program import Guarantee
-from qexport.lower.activations import uniform
 from qexport.lower.layout import affine, placed
 from qexport.lower.regrid import coarsened, regridded, rescaled, shared_step, zeroed
 from qexport.lower.site import Site
 from qexport.lower.sums import with_code_for
-from qexport.lower.value import Value, weakest
+from qexport.lower.value import Value
 from qexport.real.functions import Function, Leaky
-from qexport.real.ops import RowScaledDense
-
-_LONGEST_ROW = 1 << 16
 
 
 def max_pooled(site: Site, op: MaxPool, value: Value) -> Value:
@@ -85,30 +73,6 @@ def multiplied(site: Site, values: Sequence[Value]) -> Value:
     left, right = (coarsened(value, site.precision) if value.rough or too_wide else value for value in values)
     product = _joined(site, Multiply(), [left, right])
     return replace(product, scale=left.scale * right.scale, signal=left.signal * right.signal)
-
-
-def row_scaled(site: Site, op: RowScaledDense, value: Value) -> Value:
-    """Rows are quantized, multiplied by the weights, and scaled back by one number each."""
-    value = placed(uniform(value))
-    x, width = value.tensor, value.tensor.channels
-    if width > _LONGEST_ROW:
-        raise UnsupportedError(site.layer, "inputs", width, f"At most {_LONGEST_ROW} are supported.")
-    site.weaken(Guarantee.APPROXIMATE, "it scales each row at run time")
-    if op.rms_gain is None:
-        gain, statistic = np.ones(width, np.int64), site.emit(RowPeak(), x)
-        unit, signal = value.scale[0], value.signal
-    else:
-        gain_step = abs(op.rms_gain).max() / GAIN_LIMIT or 1.0
-        gain = site.integers(op.rms_gain / gain_step)
-        statistic = site.emit(RowPeakOverNorm(gain), x)
-        unit = gain_step * math.sqrt(width) / 2**RATIO_BITS
-        signal = math.sqrt(np.mean(op.rms_gain**2)) / unit / 4
-    sums = site.emit(Conv(op.codes[None, None]), site.emit(RowQuantize(gain), x))
-    spread = View.of(np.broadcast_to(View.positions(statistic.shape), sums.shape))
-    tensor = site.emit(Multiply(), sums, site.emit(spread, statistic))
-    signal *= TOP_CODE * weakest(np.sqrt((op.codes**2).sum(axis=0)))
-    result = value.recoded(tensor, op.step * unit / TOP_CODE, 0, signal)
-    return replace(result, site=site, rough=True, bounded=value.bounded or op.rms_gain is not None)
 
 
 def _is_monotone(function: Function) -> bool:

@@ -1,15 +1,15 @@
 """Lowering a whole model: its ports, its graph and what can be promised of each layer."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from qexport.ir.arrays import smallest_dtype
 from qexport.ir.graph import Graph, Node, Tensor
-from qexport.ir.ops import Conv, Input, Movement, Scan
+from qexport.ir.ops import Conv, Input, Movement, Reshape, Scan
 from qexport.ir.program import Guarantee, Layer, Port, Probe, Program
-from qexport.lower.activations import settled, uniform
+from qexport.lower.activations import logits, settled, uniform
 from qexport.lower.float32 import doubts
 from qexport.lower.formats import DEFAULT_FORMAT, InputFormat, quantizer_format
 from qexport.lower.grids import is_whole
@@ -59,7 +59,10 @@ def lower(
     input_ports = [
         Port(n.layer, f.dtype, f.scale, f.zero_point) for n, f in zip(graph.inputs, chosen, strict=True)
     ]
-    notes = {"input_origins": [form.origin for form in chosen]}
+    notes = {
+        "input_origins": [form.origin for form in chosen],
+        "logit_steps": [_logit_step(node, values) if node in final else None for node in graph.outputs],
+    }
     return Program(integer, tuple(input_ports), ports, tuple(layers), notes)
 
 
@@ -93,6 +96,13 @@ def _has_one_format(value: Value) -> bool:
 def _probe(value: Value, kept: Collection[Tensor]) -> Probe | None:
     seen = None if value.pending else gathered(value)
     return Probe(seen.tensor, seen.scale, seen.offset) if seen and seen.tensor in kept else None
+
+
+def _logit_step(output: Node, values: Mapping[Node, Value]) -> float | None:
+    """The scale of what the output's softmax or sigmoid reads."""
+    while isinstance(output.op, Reshape):
+        (output,) = output.inputs
+    return float(logits(values[output.inputs[0]]).scale[0]) if _is_probability(output) else None
 
 
 def _is_probability(node: Node) -> bool:

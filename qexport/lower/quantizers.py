@@ -1,21 +1,20 @@
 """A quantizer and the chain of functions before it, as the cheapest ops that equal them."""
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from qexport.ir.arrays import LIMIT, Array, Floats, Ints
+from qexport.ir.arrays import LIMIT, Floats, Ints
 from qexport.ir.graph import Tensor
 from qexport.ir.ops import Rescale, Steps
 from qexport.ir.program import Guarantee
 from qexport.lower.activations import settled
-from qexport.lower.grids import common_step, is_whole, power_of_two_below, rational_step
+from qexport.lower.grids import common_step, grain, power_of_two_below
 from qexport.lower.ramps import Ramp
-from qexport.lower.regrid import regridded, rescaled
+from qexport.lower.regrid import NO_GRID, regridded, rescaled
 from qexport.lower.site import Site
 from qexport.lower.thresholds import staircase
-from qexport.lower.value import Value
+from qexport.lower.value import Value, arrays_of
 from qexport.real.functions import Affine, Clip, Quantizer, Round, Staircase
 
 _SMALL_TABLE = 1 << 9
@@ -38,14 +37,10 @@ def quantized(value: Value, quantizer: Quantizer) -> Value:
 
 def level_codes(site: Site, levels: Floats) -> tuple[Ints, float]:
     """Codes and a scale for a set of real numbers."""
-    column = levels.reshape(-1, 1)
-    peak, step = abs(levels).max(), common_step(column)[0]
-    if peak > step * 2**20 and not np.isnan(tolerant := rational_step(column, 2.0**-23, 2**9)[0]):
-        site.weaken(Guarantee.ROUNDED, "float32 cannot hold its levels' grid")
-        step = tolerant
-    elif peak > step * 2**31:
-        site.weaken(Guarantee.APPROXIMATE, "its levels share no grid of 32 bits and are rounded to one")
-        step = power_of_two_below(min(peak, 2.0**6) / 2**24)
+    peak, step = abs(levels).max(), common_step(levels.reshape(-1, 1))[0]
+    if peak > step * 2**31:
+        site.weaken(Guarantee.APPROXIMATE, "its levels share no 32-bit grid and are rounded to a fine one")
+        step = power_of_two_below(min(peak, 1.0)) / 2 ** (site.precision + 2)
     return site.integers(levels / step), float(step)
 
 
@@ -63,48 +58,43 @@ def _rounded(value: Value, quantizer: Round) -> Value:
 
 
 def _table(value: Value, quantizer: Round) -> Tensor | None:
-    in_steps = value.then(
-        Affine(1 / np.asarray(quantizer.step) if np.ndim(quantizer.step) else 1 / quantizer.step)
-    )
-    index = replace(quantizer, step=1.0).codes
-    found = _steps(in_steps, lambda x: index(x).astype(np.int64), quantizer.high - quantizer.low)
-    return None if found is None else _emit_steps(value.site, *found)
+    """None if the table would be too large."""
+    in_steps = value.then(Affine(1 / quantizer.step))
+    codes = replace(quantizer, step=1.0).codes
+    in_steps, ends = _with_shared_row(in_steps, quantizer.high - quantizer.low)
+    most = min(_LONGEST_ROW, _LARGEST_TABLE // ends.shape[1])
+    steps = staircase(in_steps, ends, lambda x: codes(x).astype(np.int64), most)
+    return None if steps is None else _emit_steps(value.site, in_steps.tensor, steps)
 
 
 def _stepped(value: Value, quantizer: Staircase) -> Value:
     site, edges = value.site, quantizer.edges
-    found = _steps(value, lambda x: np.searchsorted(edges, x, side="right"), len(edges), most=LIMIT)
-    assert found is not None
-    tensor, steps = found
+    value, ends = _with_shared_row(value, len(edges))
+    steps = staircase(value, ends, lambda x: np.searchsorted(edges, x, side="right"), most=LIMIT)
+    assert steps is not None
     if len(edges) == 1:  # Codes 0 and 1 take one bit, whatever the levels.
         low, high = quantizer.levels
-        return Value.of_codes(site, _emit_steps(site, tensor, steps), high - low, low)
+        return Value.of_codes(site, _emit_steps(site, value.tensor, steps), high - low, low)
     codes, scale = level_codes(site, quantizer.levels[steps.levels])
-    result = Value.of_codes(site, _emit_steps(site, tensor, replace(steps, levels=codes)), scale)
-    return result
+    result = Value.of_codes(site, _emit_steps(site, value.tensor, replace(steps, levels=codes)), scale)
+    # Powers of two can span a range that no real data comes near.
+    return replace(result, signal=max(result.signal, min(abs(codes).max() * scale, 1.0) / scale / 64))
 
 
-def _steps(
-    value: Value, index: Callable[[Array], Ints], count: int, most: int = _LONGEST_ROW
-) -> tuple[Tensor, Steps] | None:
-    """A table, and the tensor to look up in it. Channels share a row if they can."""
-    channels = value.tensor.channels
-    if count * channels > _SMALL_TABLE and count > 2 and _alike(value.with_constants(np.copy), skip=2):
+def _with_shared_row(value: Value, thresholds: int) -> tuple[Value, Ints]:
+    """The value, and the range of each row of its table: just one, if the channels can be made alike."""
+    functions = [array for function in value.pending for array in arrays_of(function).values()]
+    if any(np.ptp(array) for array in functions):
+        return value, value.ends
+    if thresholds > 2 and thresholds * value.tensor.channels > _SMALL_TABLE:
         step = common_step(np.concatenate([value.scale, value.offset])[:, None])
-        if value.reach.max() < step[0] * 2.0 ** max(value.tensor.bits + 4, 30):
+        if value.reach.max() < step[0] * 2.0 ** np.clip(value.tensor.bits + 4, 30, 60):
             value = replace(regridded(replace(value, pending=()), step), pending=value.pending)
-    if _alike(value):
-        ends = np.array([[value.tensor.min], [value.tensor.max]])
-        steps = staircase(value.with_constants(lambda constant: constant[:1]), ends, index, most)
-    else:
-        steps = staircase(
-            value, value.ends, index, most if most == LIMIT else min(most, _LARGEST_TABLE // channels)
-        )
-    return None if steps is None else (value.tensor, steps)
-
-
-def _alike(value: Value, skip: int = 0) -> bool:
-    return all(np.all(constant == constant[0]) for constant in list(value.constants)[skip:])
+    if np.ptp(value.scale) or np.ptp(value.offset):
+        return value, value.ends
+    return value.with_constants(lambda constant: constant[:1]), np.array(
+        [[value.tensor.min], [value.tensor.max]]
+    )
 
 
 def _emit_steps(site: Site, tensor: Tensor, steps: Steps) -> Tensor:
@@ -130,34 +120,38 @@ def _ramp(value: Value, quantizer: Round) -> Tensor:
 
 
 def _rounded_line(line: Value, low: int, high: int, ties_to_even: bool) -> Tensor:
-    site = line.site
+    """Each way is tried only if the cheaper ones before it do not fit."""
 
-    def ramp() -> Ramp:
-        return Ramp(line.scale, line.offset, line.ends, low, high, ties_to_even)
+    def by_rescale(line: Value) -> Tensor | None:
+        op = Ramp(line.scale, line.offset, line.ends, low, high, ties_to_even).rescale()
+        return None if op is None else rescaled(line.site, line.tensor, op)
 
-    if not line.rough and (op := ramp().rescale()):
-        return rescaled(site, line.tensor, op)
-    if line.tensor.bits > 30:
-        line = _windowed(line, low, high)
-        if not line.rough and (op := ramp().rescale()):
-            return rescaled(site, line.tensor, op)
     if not line.rough:
-        # Ties that fall to even codes, as after a division by 6, are too irregular for one floor.
-        # A grid that is finer than the line's own keeps them apart from their neighbours.
-        step = common_step(np.stack([line.scale, line.offset, np.ones_like(line.scale)])).min()
-        if step > 2.0**-16 and line.tensor.bits < 26 and line.reach.max() < step * 2**26:
-            fine = regridded(line, power_of_two_below(step) / 4, loss=(Guarantee.EXACT, ""))
-            if is_whole(1 / fine.scale) and (
-                op := replace(ramp(), slope=fine.scale, start=fine.offset, ends=fine.ends).rescale()
-            ):
-                return rescaled(site, fine.tensor, op)
-        if tensor := _table(line, Round(1.0, low, high, ties="even" if ties_to_even else "up")):
+        tensor = by_rescale(line)
+        if not tensor and line.tensor.bits > 30:
+            tensor = by_rescale(line := _windowed(line, low, high))
+        if not tensor and (binary := _on_binary_grid(line)):
+            tensor = by_rescale(binary)
+        if tensor := tensor or _table(line, Round(1.0, low, high, ties="even" if ties_to_even else "up")):
             return tensor
-    return regridded(line, 1.0, 0.0, low, high, _UNPROVEN).tensor
+    elif np.all(grain(line.scale) == abs(line.scale)) and (tensor := by_rescale(line)):
+        return tensor
+    return regridded(line, 1.0, 0.0, low, high, NO_GRID if line.rough else _UNPROVEN).tensor
+
+
+def _on_binary_grid(line: Value) -> Value | None:
+    """For ties that fall to even codes after a division by 6, say: they are too irregular for one floor.
+
+    Rounding first to a binary grid, finer than the line's own, keeps each tie and makes no new one.
+    """
+    step = common_step(np.stack([line.scale, line.offset, np.ones_like(line.scale)])).min()
+    if line.tensor.bits > 24 or line.reach.max() > step * 2**24:
+        return None
+    return regridded(line, power_of_two_below(step) / 4, loss=(Guarantee.EXACT, ""))
 
 
 def _windowed(line: Value, low: int, high: int) -> Value:
-    """On codes that are clipped to where the line runs from low to high, which leaves room for a multiplier."""
+    """On codes clipped to where the line runs from low to high, which leaves room for a multiplier."""
     slope = np.where(line.scale == 0, np.inf, line.scale)
     crossings = np.sort((np.array([[low - 1], [high + 1]]) - line.offset) / slope, axis=0) + np.array(
         [[-2], [2]]

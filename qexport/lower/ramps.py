@@ -135,9 +135,8 @@ class Ramp:
 
 def _tidied(op: Rescale, ends: Ints) -> Rescale:
     """Without multipliers if it can be; else with one shift for all channels, if that needs no wider type."""
-    op = replace(op, multiplier=np.where(ends.any(axis=0), op.multiplier, 1))
     if np.all(abs(op.multiplier) <= 1):
-        return op
+        return replace(op, multiplier=np.where(ends.any(axis=0), op.multiplier, 1))
     largest = abs(ends).max(axis=0) * abs(op.multiplier.astype(np.float64)) + abs(op.offset)
     extra = op.shift.max() - op.shift
     limit = 2.0**31 if largest.max() < 2**31 else LIMIT

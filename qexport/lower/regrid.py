@@ -38,7 +38,9 @@ def shared_step(
         fine = np.where(np.isfinite(fine), fine, power_of_two_below(reach) / 2**24)
     else:
         numbers, scales, reach = numbers.reshape(-1, 1), scales.reshape(-1, 1), reach.max()
-        fine = power_of_two_below([weakest(fine) if fine.any() else reach / 2**24])
+        fine = np.array([weakest(fine) if fine.any() else reach / 2**24])
+        if np.ptp(scales) or not scales.any():  # Otherwise a shift is all it takes to get there.
+            fine = power_of_two_below(fine)
     exact = common_step(numbers)
     worthwhile = exact >= fine
     if not any(value.rough for value in values):

@@ -1,5 +1,6 @@
 """Weighted sums: dense layers, convolutions and additions."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -9,9 +10,9 @@ from qexport.errors import UnsupportedError
 from qexport.ir.arrays import LIMIT, Array, Floats
 from qexport.ir.ops import Add, Conv
 from qexport.ir.program import Guarantee
-from qexport.lower.grids import common_step, grain, is_whole, rational_step
+from qexport.lower.grids import common_step, float32_step, grain, is_whole, power_of_two_below
 from qexport.lower.regrid import coarsened, zeroed
-from qexport.lower.site import LEAST_PRECISION, Site
+from qexport.lower.site import LEAST_PRECISION, PRECISION, Site
 from qexport.lower.value import Value, weakest
 from qexport.real.ops import Linear
 
@@ -29,22 +30,17 @@ def linear(site: Site, op: Linear, value: Value) -> Value:
         raise UnsupportedError(site.layer, "weights", "float", advice)
     conv = op.conv
     if value.rough or not op.quantized or value.tensor.bits > 48:
-        value = coarsened(value, site.precision)
+        value = _operand(value, site.precision)
     value, pad_code = with_code_for(value, conv.pad_value) if conv.window.padded else (value, 0)
-    filters = conv.weights.shape[-1]
-    weights = conv.weights.reshape(conv.window.taps, -1, filters)
-
-    def by_weight(per_channel: Array) -> Array:
-        columns = per_channel.reshape(conv.groups, -1).T
-        return columns if conv.groups == 1 else np.repeat(columns, filters // conv.groups, axis=1)
-
-    terms = weights * by_weight(value.scale)
-    largest = by_weight(np.maximum(abs(value.ends).max(axis=0), abs(pad_code)).astype(np.float64))
+    weights = conv.weights.reshape(conv.window.taps, *conv.weights.shape[2:])
+    terms = weights * by_weight(conv, value.scale)
+    largest = by_weight(conv, np.maximum(abs(value.ends).max(axis=0), abs(pad_code)).astype(np.float64))
     step, exact = _weight_step(site, terms, largest, keep=op.quantized)
+    step = _plainest(step, abs(terms).max(axis=(0, 1))) if exact else step
     codes = np.rint(terms / step)
-    offset = (weights.sum(axis=0) * by_weight(value.offset)).sum(axis=0)
+    offset = (weights.sum(axis=0) * by_weight(conv, value.offset)).sum(axis=0)
     if not exact:
-        offset += ((terms - codes * step).sum(axis=0) * by_weight(_anchor(value))).sum(axis=0)
+        offset += ((terms - codes * step).sum(axis=0) * by_weight(conv, _anchor(value))).sum(axis=0)
     integer = Conv(site.integers(codes).reshape(conv.weights.shape), conv.window, conv.groups, pad_code)
     gain = np.sqrt(np.einsum("tio,tio->o", codes, codes))
     tensor = site.emit(integer, value.tensor)
@@ -80,6 +76,20 @@ def with_code_for(value: Value, real: float) -> tuple[Value, int]:
     return zeroed(value, real), 0
 
 
+def by_weight(conv: Conv, per_channel: Array) -> Array:
+    """For each of a tap's (inputs, outputs) weights, the entry of the input channel that it reads."""
+    columns = per_channel.reshape(conv.groups, -1).T
+    return columns if conv.groups == 1 else np.repeat(columns, conv.weights.shape[-1] // conv.groups, axis=1)
+
+
+def _operand(value: Value, precision: int) -> Value:
+    """Coarsened. Sixteen bits multiply much faster than more, so they are worth a little precision."""
+    in_sixteen_bits = math.floor(math.log2(value.signal)) - (value.tensor.bits - 16)
+    if precision == PRECISION and LEAST_PRECISION - 1 <= in_sixteen_bits < precision:
+        precision = in_sixteen_bits
+    return coarsened(value, precision)
+
+
 def _anchor(value: Value) -> Floats:
     """The code nearest to a real zero. Rounded weights are made to be right there."""
     zero = np.divide(-value.offset, value.scale, out=np.zeros_like(value.scale), where=value.scale != 0)
@@ -97,28 +107,31 @@ def _weight_step(site: Site, terms: Floats, largest: Floats, keep: bool) -> tupl
     finest = (sizes.sum(axis=0) * largest).sum(axis=0) / _WIDEST_SUM
     step = common_step(columns)
     if keep and (noisy := peak > step * 2**20).any():
-        tolerant = rational_step(columns[:, noisy], tolerance=2.0**-21, most_steps=2**9)
+        tolerant = float32_step(columns[:, noisy])
         step[noisy] = np.where(np.isnan(tolerant), step[noisy], tolerant)
         if not np.isnan(tolerant).all():
             site.weaken(Guarantee.ROUNDED, "float32 cannot hold its weights' grid")
     on_grid = (peak <= step * (_WIDEST_CODE if keep else 2**15)) & (step >= finest)
     if on_grid.all():
-        return _plainest(step, peak), True
+        return step, True
 
     site.weaken(Guarantee.APPROXIMATE, "its weights share no grid and are rounded to a fine one")
     # Each weight's error counts for as much as the range that it multiplies.
     power = ((terms**2).sum(axis=0) * largest**2).sum(axis=0)
     typical = np.sqrt(power / np.maximum(len(terms) * (largest**2).sum(axis=0), 1))
     typical = np.where(typical > 0, typical, peak)
-    fine = np.minimum(peak / (2 ** (site.precision + 3) - 1), typical / 2 ** (site.precision - 1))
+    fine = np.minimum(peak / (2 ** (site.precision + 2) - 0.5), typical / 2 ** (site.precision - 2))
     if (short := ~on_grid & (finest > typical / 2**LEAST_PRECISION)).any():
         raise site.too_wide(finest[short] / typical[short] * 2**LEAST_PRECISION * _WIDEST_SUM)
-    return np.where(on_grid, step, np.maximum(fine, finest)), False
+    coarse = on_grid & (peak <= step * 2**15)
+    return np.where(coarse, step, power_of_two_below(np.maximum(fine, finest))), False
 
 
 def _plainest(step: Floats, peak: Floats) -> Floats:
-    """Undoes common factors that columns have by chance: they save no bits, and would cost a multiplier."""
+    """Undoes factors that binary weights share by chance: they save no bits, and would cost a multiplier."""
     room = 2.0 ** np.frexp(np.rint(peak / step).max())[1]
-    step = np.where(peak < grain(step) * room, grain(step), step)
-    finest = step.min(where=peak > 0, initial=step.max())
-    return np.full_like(step, finest) if peak.max() < finest * room and is_whole(step / finest) else step
+    binary = grain(step)
+    if np.any(peak >= binary * room):
+        return step
+    finest = binary.min(where=peak > 0, initial=binary.max())
+    return np.full_like(step, finest) if peak.max() < finest * room else binary

@@ -96,7 +96,7 @@ class Value:
 
 
 def weakest(signals: Floats) -> float:
-    """The least of the channels' signals, short of letting a nearly dead channel decide. 1 if all are dead."""
+    """The least of the channels' signals, but a nearly dead channel does not decide. 1 if all are dead."""
     live = signals[signals > 0]
     return float(max(live.min(), live.max() / 256)) if live.size else 1.0
 

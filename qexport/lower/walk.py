@@ -27,6 +27,7 @@ from qexport.lower.activations import INNER_BITS, OUTPUT_BITS, logits, probabili
 from qexport.lower.layout import affine, aligned, moved, placed
 from qexport.lower.loops import scanned
 from qexport.lower.quantizers import level_codes, quantized
+from qexport.lower.rows import row_scaled
 from qexport.lower.site import PRECISION_BEFORE_QUANTIZER, Site
 from qexport.lower.sums import added, linear
 from qexport.lower.value import Value
@@ -80,7 +81,7 @@ def _lowered(site: Site, node: Node, sources: Sequence[Value]) -> Value:
         case SumPool():
             return mixing.sum_pooled(site, op, sources[0])
         case RowScaledDense():
-            return mixing.row_scaled(site, op, sources[0])
+            return row_scaled(site, op, sources[0])
         case RealSoftmax():
             site.weaken(Guarantee.APPROXIMATE, "other layers read its softmax")
             return _probabilities(site, node, sources[0], INNER_BITS)

@@ -1,0 +1,56 @@
+"""Dense layers that scale each row of their input at run time."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from qexport.errors import UnsupportedError
+from qexport.ir.arrays import Ints
+from qexport.ir.graph import Tensor
+from qexport.ir.ops import Conv, Multiply, Rescale, RowPeak, RowPeakOverNorm, RowQuantize, View
+from qexport.ir.ops.row_scaling import GAIN_LIMIT, RATIO_BITS, TOP_CODE
+from qexport.ir.program import Guarantee
+from qexport.lower.activations import uniform
+from qexport.lower.layout import placed
+from qexport.lower.site import Site
+from qexport.lower.value import Value, weakest
+from qexport.real.ops import RowScaledDense
+
+_LONGEST_ROW = 1 << 16
+_EXTRA_PRECISION = 3
+"""Rows are quantized again, so small errors in them become whole steps."""
+
+
+def row_scaled(site: Site, op: RowScaledDense, value: Value) -> Value:
+    """Rows are quantized, multiplied by the weights, and scaled back by one number each."""
+    precision = value.site.precision + _EXTRA_PRECISION
+    value = replace(placed(uniform(replace(value, site=replace(value.site, precision=precision)))), site=site)
+    x, width = value.tensor, value.tensor.channels
+    if width > _LONGEST_ROW:
+        raise UnsupportedError(site.layer, "inputs", width, f"At most {_LONGEST_ROW} are supported.")
+    site.weaken(Guarantee.APPROXIMATE, "it scales each row at run time")
+    if op.rms_gain is None:
+        tensor = _scaled_back(site, op, x, np.ones(width, np.int64), site.emit(RowPeak(), x))
+        signal = value.signal * TOP_CODE * weakest(np.linalg.norm(op.codes, axis=0))
+        return replace(value.recoded(tensor, op.step * value.scale[0] / TOP_CODE, 0, signal), rough=True)
+
+    gain_step = abs(op.rms_gain).max() / GAIN_LIMIT or 1.0
+    gain = site.integers(op.rms_gain / gain_step)
+    tensor = _scaled_back(site, op, x, gain, site.emit(RowPeakOverNorm(gain), x))
+    # A normalized row has length 1, which bounds the sums far better than their terms' ranges do.
+    unit = TOP_CODE * 2**RATIO_BITS
+    lengths = unit * np.linalg.norm(gain[:, None] * op.codes, axis=0)
+    rounding = unit * GAIN_LIMIT * abs(op.codes).sum(axis=0) / (2 * TOP_CODE)
+    signal = weakest(lengths) / math.sqrt(width)
+    shift = max(math.floor(math.log2(signal)) - site.precision - _EXTRA_PRECISION, 0)
+    bound = math.ceil((lengths + rounding).max() * 1.01 / 2**shift)
+    tensor = site.emit(Rescale.of(tensor.channels, 1, (1 << shift) // 2, shift, -bound, bound), tensor)
+    scale = op.step * gain_step * math.sqrt(width) * 2**shift / unit
+    return replace(value.recoded(tensor, scale, 0, signal / 2**shift), rough=True, bounded=True)
+
+
+def _scaled_back(site: Site, op: RowScaledDense, x: Tensor, gain: Ints, statistic: Tensor) -> Tensor:
+    sums = site.emit(Conv(op.codes[None, None]), site.emit(RowQuantize(gain), x))
+    spread = View.of(np.broadcast_to(View.positions(statistic.shape), sums.shape))
+    return site.emit(Multiply(), sums, site.emit(spread, statistic))
