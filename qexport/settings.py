@@ -1,6 +1,5 @@
 """A build's options as users give them, sorted into each stage's group."""
 
-import math
 import os
 import re
 from collections.abc import Mapping, Sequence
@@ -55,13 +54,9 @@ class Settings:
         ):
             if value not in choices:
                 raise QexportError(f"{option} is {value!r}. Choose from {', '.join(choices)}.")
-        if self.hls_cycles is not None and self.hls_cycles < 1:
-            raise QexportError(f"--hls-cycles is {self.hls_cycles}. It must be at least 1.")
-        if not 0 < self.clock < math.inf:
-            raise QexportError(f"--clock is {self.clock}. It is the period in nanoseconds, above zero.")
         if self.stage_depth < 0 or (self.stage_depth and self.hls_cycles != 1):
             raise QexportError("--stage-depth counts adders per pipeline stage, and needs --hls-cycles 1.")
-        if self.only == "c" and self.hls_cycles:
+        if self.only == "c" and self.hls_cycles is not None:
             raise QexportError("--hls-cycles has no effect with --only c.")
 
     def input_formats(self, inputs: int) -> list[InputFormat | None]:

@@ -10,11 +10,11 @@ from typer import Argument, Option, Typer
 
 import qexport
 from qexport.cli import options as o
+from qexport.cli import terminal
 from qexport.cli.session import calibration_progress, session
 from qexport.errors import QexportError
 from qexport.folder.build import Build
 from qexport.folder.writer import write_file
-from qexport.report import terminal
 from qexport.settings import Settings
 
 app = Typer(help=qexport.__doc__, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -72,7 +72,7 @@ def build(
 
         def show() -> None:
             terminal.show_build(built)
-            terminal.say("", f"Written to {output}. Check it with: qexport verify {output}")
+            terminal.say(f"Written to {output}. Check it with: qexport verify {output}")
 
         current.finish(_facts(built), show)
 

@@ -11,8 +11,8 @@ from typing import Any
 
 import typer
 
+from qexport.cli.terminal import printable
 from qexport.errors import QexportError, QexportWarning
-from qexport.report.terminal import printable
 
 MISMATCH, BAD_INPUT = 1, 2
 

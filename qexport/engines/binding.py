@@ -1,7 +1,6 @@
 """What the host and QEMU harnesses know of a generated C model: its buffers and its trace."""
 
 import struct
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,15 +20,6 @@ _ROW_HEADER = struct.Struct("=iii")
 class Buffer:
     bytes: int
     align: int
-
-
-@dataclass(frozen=True)
-class Row:
-    """Elements of a stage's tensor, from flat position `first` on."""
-
-    stage: int
-    first: int
-    values: Array
 
 
 def buffers(section: dict[str, Any], program: Program) -> list[Buffer]:
@@ -59,12 +49,19 @@ def sources(root: Path, section: dict[str, Any]) -> list[Path]:
     return [(root / source).resolve() for source in section["sources"]]
 
 
-def read_rows(section: dict[str, Any], raw: bytes) -> Iterator[Row]:
-    """Decode what a harness recorded: stage, first and count as ints, then the values, for each report."""
+def read_trace(section: dict[str, Any], program: Program, raw: bytes) -> dict[int, Array]:
+    """What the stages wrote for one sample, by node index. Elements that none reported are masked.
+
+    A harness records each report as three ints (stage, first, count), and then the values.
+    """
+    tensors: dict[int, Array] = {}
     position = 0
     while position < len(raw):
-        stage, first, count = _ROW_HEADER.unpack_from(raw, position)
-        dtype = section["stages"][stage]["ctype"].removesuffix("_t")
-        values = np.frombuffer(raw, dtype, count, position + _ROW_HEADER.size)
+        number, first, count = _ROW_HEADER.unpack_from(raw, position)
+        stage = section["stages"][number]
+        values = np.frombuffer(raw, stage["ctype"].removesuffix("_t"), count, position + _ROW_HEADER.size)
         position += _ROW_HEADER.size + values.nbytes
-        yield Row(stage, first, values)
+        if stage["node"] not in tensors:
+            tensors[stage["node"]] = np.ma.masked_all(program.graph.nodes[stage["node"]].size, np.int64)
+        tensors[stage["node"]][first : first + count] = values
+    return {node: values.reshape(1, *program.graph.nodes[node].shape) for node, values in tensors.items()}

@@ -29,12 +29,12 @@ def run(root: Path, section: dict[str, Any], program: Program, codes: Sequence[A
         return records.unpack_outputs(program, _execute(library, program, codes, processes))
 
 
-def trace(root: Path, section: dict[str, Any], program: Program, codes: Sequence[Array]) -> list[binding.Row]:
-    """All that the stages write for the last sample."""
+def trace(root: Path, section: dict[str, Any], program: Program, codes: Sequence[Array]) -> dict[int, Array]:
+    """What the stages write for the last sample, by node index."""
     with workspace() as work, (work / "trace.bin").open("wb") as recording:
         library = _compile(work, root, section, program, len(codes[0]), traced=True)
         _execute(library, program, codes, processes=1, trace_fd=recording.fileno())
-        return list(binding.read_rows(section, (work / "trace.bin").read_bytes()))
+        return binding.read_trace(section, program, (work / "trace.bin").read_bytes())
 
 
 def _compile(

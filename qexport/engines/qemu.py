@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from qexport.c.cores import find_core
 from qexport.engines import binding, records
 from qexport.engines.boards import BOARDS, Board
 from qexport.engines.tools import workspace
-from qexport.c.cores import find_core
 from qexport.ir.arrays import Array, Ints
 from qexport.ir.program import Program
 from qexport.resources import CSIM
@@ -99,11 +99,11 @@ def run(root: Path, section: dict[str, Any], program: Program, codes: Sequence[A
         return image.run(codes).outputs
 
 
-def trace(root: Path, section: dict[str, Any], program: Program, codes: Sequence[Array]) -> list[binding.Row]:
-    """All that the stages write for the last sample."""
+def trace(root: Path, section: dict[str, Any], program: Program, codes: Sequence[Array]) -> dict[int, Array]:
+    """What the stages write for the last sample, by node index."""
     with firmware(root, section, program, traced=True, recorded_sample=len(codes[0]) - 1) as image:
         image.run(codes)
-        return list(binding.read_rows(section, image.image.with_name("trace.bin").read_bytes()))
+        return binding.read_trace(section, program, image.image.with_name("trace.bin").read_bytes())
 
 
 def affordable_samples(section: dict[str, Any]) -> int:

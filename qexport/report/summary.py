@@ -54,6 +54,14 @@ def c_summary(section: dict[str, Any]) -> list[str]:
     ]
 
 
+def hls_summary(section: dict[str, Any]) -> list[str]:
+    return [
+        "{top}() in {sources[0]}, with {interface} ports, for {part} at {clock:g} ns".format_map(section),
+        "estimated: {cycles:,} cycles per inference, set by {bottleneck}; {memory_bits:,} memory bits;"
+        " {multipliers:,} multipliers".format_map(section["estimate"]),
+    ]
+
+
 def verilog_summary(section: dict[str, Any]) -> list[str]:
     timing = f"a latency of {section['latency']} cycles" if section["latency"] else "combinational"
     return [

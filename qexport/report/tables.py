@@ -84,5 +84,14 @@ def implementation_table(layers: Sequence[LayerFacts]) -> list[Column]:
     )
 
 
+def hls_table(layers: Sequence[dict[str, Any]]) -> list[Column]:
+    return columns(
+        ("HLS layer", [x["name"] for x in layers]),
+        ("cycles (est.)", [x["cycles"] for x in layers]),
+        ("memory bits (est.)", [x["memory_bits"] for x in layers]),
+        ("multipliers (est.)", [x["multipliers"] for x in layers]),
+    )
+
+
 def operation_totals(layers: Sequence[LayerFacts]) -> dict[str, int]:
     return dict(sorted(sum((Counter(layer.operations) for layer in layers), Counter[str]()).items()))

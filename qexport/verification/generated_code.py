@@ -1,6 +1,7 @@
 """Generated code against the integer reference."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -27,12 +28,14 @@ def changed_files(root: Path, names: list[str]) -> Check:
 def check_engine(engine: Engine, codes: list[Array], expected: list[Ints]) -> Check:
     try:
         check = check_outputs(engine.name, engine.program, expected, engine.run(codes))
-        if check.mismatch and hasattr(engine.module, "trace"):
-            return replace(
-                check, mismatch=_first_wrong_stage(engine, codes, check.mismatch.sample) or check.mismatch
-            )
     except EngineError as error:
         return Check(engine.name, False, str(error))
+    if check.mismatch and hasattr(engine.module, "trace"):
+        # Edited code may have lost its trace hooks. Then the output is all that can be named.
+        with suppress(EngineError):
+            return replace(
+                check, mismatch=_first_wrong_tensor(engine, codes, check.mismatch.sample) or check.mismatch
+            )
     return check
 
 
@@ -50,18 +53,16 @@ def check_outputs(name: str, program: Program, expected: Sequence[Ints], actual:
     )
 
 
-def _first_wrong_stage(engine: Engine, codes: list[Array], sample: int) -> Mismatch | None:
-    """Run the sample again through a traced build, and compare all that each stage writes."""
+def _first_wrong_tensor(engine: Engine, codes: list[Array], sample: int) -> Mismatch | None:
+    """Run the sample again through a traced build, and compare every tensor that it shows."""
     program = engine.program
     calls = [batch[0 if program.stateful else sample : sample + 1] for batch in codes]
     values = program.graph.trace(program.saturated(calls))
-    rows = engine.module.trace(engine.root, engine.section, program, calls)
-    for row in sorted(rows, key=lambda row: (row.stage, row.first)):
-        stage = engine.section["stages"][row.stage]
-        tensor = program.graph.nodes[stage["node"]]
-        expected = values[tensor][-1:]
-        actual = expected.copy()
-        actual.reshape(-1)[row.first : row.first + len(row.values)] = row.values
-        if mismatch := Mismatch.first(tensor.layer, expected, actual, expected != actual):
+    for node, traced in sorted(engine.module.trace(engine.root, engine.section, program, calls).items()):
+        tensor = program.graph.nodes[node]
+        expected, actual = values[tensor][-1:], traced[-1:]
+        if mismatch := Mismatch.first(
+            tensor.layer, expected, actual, np.ma.filled(actual != expected, False)
+        ):
             return replace(mismatch, sample=sample)
     return None

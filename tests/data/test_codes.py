@@ -29,7 +29,7 @@ def test_data_on_the_grid_passes_in_silence(dtype):
 
 
 def test_ties_round_to_even_after_a_cast_to_float32():
-    with pytest.warns(QexportWarning, match="2 of 4 values lie off its grid of 0.0625"):
+    with pytest.warns(QexportWarning, match=r"2 of 4 values lie off its grid of 0.0625"):
         encoded = encode(taking("option", 1 / 16, 0, 15), [np.array([[0.5 + 1e-12, 1.5], [1, 2]]) / 16])
     assert encoded.codes[0].tolist() == [[0, 2], [1, 2]]
     assert encoded.faithful.tolist() == [False, True]
@@ -43,7 +43,7 @@ def test_codes_finer_than_float32_are_kept():
 @pytest.mark.parametrize("origin", ["option", "default"])
 def test_a_format_that_would_clip_is_refused(origin):
     with pytest.raises(
-        QexportError, match="takes 0 to 0.9375, and the data spans 0 to 1: 1 of 2 values would"
+        QexportError, match=r"takes 0 to 0.9375, and the data spans 0 to 1: 1 of 2 values would"
     ):
         encode(taking(origin, 1 / 16, 0, 15), [np.array([[0.0, 1.0]])])
 

@@ -101,7 +101,7 @@ def test_npz_names(tmp_path):
     with pytest.raises(QexportError, match="has x1, but the model has only 1 input"):
         load(tmp_path / "two.npz", [(3,)])
     np.savez(tmp_path / "other.npz", images=ROWS, labels=[1, 2])
-    with pytest.raises(QexportError, match="has no array 'x'. It holds images, labels"):
+    with pytest.raises(QexportError, match=r"has no array 'x'. It holds images, labels"):
         load(tmp_path / "other.npz", [(3,)])
 
 

@@ -26,10 +26,10 @@ SECTION = {
     "reset": None,
     "trace_macro": "DOUBLER_TRACE",
     "estimate": {"cycles": 100},
-    "stages": [{"ctype": "int16_t"}, {"ctype": "int16_t"}],
+    "stages": [{"ctype": "int16_t", "node": 1}, {"ctype": "int16_t", "node": 2}],
 }
 X = source((4,), 0, 255)
-PROGRAM = program([X], [apply(Rescale.of(4, 2, -7), X)])
+PROGRAM = program([X], [apply(Rescale.of(4, offset=-7), apply(Rescale.of(4, 2), X))])
 CODES = [np.array([[0, 1, 2, 3], [100, 255, 7, 9], [200, 0, 0, 0]])]
 
 
@@ -53,11 +53,9 @@ def test_outputs_equal_the_reference_on_many_samples(engine):
     assert np.array_equal(engine.run(ROOT, SECTION, PROGRAM, codes), PROGRAM.run(codes))
 
 
-def test_trace_gives_the_last_samples_rows(engine):
-    rows = [
-        (row.stage, row.first, row.values.tolist()) for row in engine.trace(ROOT, SECTION, PROGRAM, CODES)
-    ]
-    assert rows == [(0, 0, [400, 0, 0, 0]), (1, 0, [393, -7, -7, -7])]
+def test_trace_gives_the_last_samples_tensors(engine):
+    tensors = {node: values.tolist() for node, values in engine.trace(ROOT, SECTION, PROGRAM, CODES).items()}
+    assert tensors == {1: [[400, 0, 0, 0]], 2: [[393, -7, -7, -7]]}
 
 
 @pytest.mark.parametrize(
@@ -116,10 +114,8 @@ def test_cycles_of_a_known_loop(core, cycles_per_turn, tmp_path):
     from qexport.engines.cycles import estimate
 
     loop = "1: ldr r3, [%1]; ldr r3, [%1, #4]; ldr r3, [%1]; str r3, [%1]; subs %0, #1; bne 1b"
-    root = with_statement(
-        tmp_path,
-        f'int turns = input[1]; __asm__ volatile(".syntax unified; {loop}" : "+l"(turns) : "l"(arena) : "r3", "cc");',
-    )
+    assembly = f'__asm__ volatile(".syntax unified; {loop}" : "+l"(turns) : "l"(arena) : "r3", "cc");'
+    root = with_statement(tmp_path, f"int turns = input[1]; {assembly}")
     with qemu.firmware(root, SECTION, PROGRAM, core) as firmware:
         few, many = estimate(firmware, [np.array([[0, 1, 0, 0], [0, 101, 0, 0]])]).sum(axis=1)
     assert many - few == 100 * cycles_per_turn

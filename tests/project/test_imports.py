@@ -8,8 +8,8 @@ PACKAGE = Path(__file__).parents[2] / "qexport"
 # A part may import from earlier rows only.
 ORDER = [
     "errors naming options resources artifact",
-    "ir reader",
-    "real data folder rewrite unroll",
+    "ir",
+    "reader real data folder rewrite unroll",
     "importer lower packaging",
     "quantize c hls verilog",
     "settings engines",

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from qexport.verification.findings import Verification
 
 _PIPED_WIDTH = 200
+_SUMMARY_LAYERS = 10
 
 
 def _console() -> Console:
@@ -53,21 +54,28 @@ def _show_labelled(label: str, lines: list[str], width: int = 9, style: str = "b
         _console().print(text, soft_wrap=True)
 
 
-def show_build(build: Build) -> None:
+def show_build(build: Build, most_layers: int | None = _SUMMARY_LAYERS) -> None:
     say(summary.headline(build), style="bold")
     say(*summary.remarks(build.reference))
     _show_table(tables.port_table(build))
     manifest = build.manifest
-    if "c" in manifest:
-        _show_labelled("C", summary.c_summary(manifest["c"]))
-    if "hls" in manifest:
-        _show_labelled("HLS", manifest["hls"].get("summary", []))
-    if "verilog" in manifest:
-        _show_labelled("Verilog", summary.verilog_summary(manifest["verilog"]))
+    for label, sentences in (
+        ("C", summary.c_summary),
+        ("HLS", summary.hls_summary),
+        ("Verilog", summary.verilog_summary),
+    ):
+        if label.lower() in manifest:
+            _show_labelled(label, sentences(manifest[label.lower()]))
+    if "hls" in manifest and not manifest["hls"]["unrolled"]:
+        layers = manifest["hls"]["layers"]
+        slowest = sorted(layers, key=lambda layer: -layer["cycles"])[:most_layers]
+        _show_table(tables.hls_table([layer for layer in layers if layer in slowest]))
+        if len(slowest) < len(layers):
+            say(f"These are the slowest {len(slowest)} of {len(layers)}. qexport inspect shows them all.")
 
 
 def show_inspection(inspection: "Inspection") -> None:
-    show_build(inspection.build)
+    show_build(inspection.build, most_layers=None)
     _show_table(tables.arithmetic_table(inspection.layers))
     totals = tables.operation_totals(inspection.layers)
     _show_labelled("Total", [f"{count:,} {kind}" for kind, count in totals.items()])

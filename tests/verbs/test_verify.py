@@ -1,0 +1,144 @@
+"""verify must pass on a good build, and fail in each way that a build can be bad."""
+
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+
+import qexport
+from qexport.errors import QexportError
+from tests.support.boards import need_board
+from tests.support.examples import AUTOENCODER, FLOAT_AUTOENCODER, MLP, digits
+
+X = digits(8)
+
+
+def failures(result):
+    return {check.name: check for check in result.checks if not check.passed}
+
+
+def edit(path, old, new):
+    text = path.read_text()
+    assert old in text
+    path.write_text(text.replace(old, new, 1))
+
+
+def softmax(logits):
+    powers = np.exp(logits)
+    return (powers / powers.sum(axis=-1, keepdims=True)).astype(np.float32)
+
+
+def test_a_good_build_passes_on_every_back_end(tmp_path):
+    need_board("cortex-m4")
+    qexport.build(MLP, tmp_path, cpu="cortex-m4")
+    result = qexport.verify(tmp_path)
+    assert result
+    assert [check.name for check in result.checks] == ["files", "c", "hls", "qemu"]
+
+
+def test_an_edit_is_noticed_even_if_it_is_harmless(mlp):
+    with (mlp / "c/mlp.c").open("a") as source:
+        source.write("/* mine */\n")
+    (mlp / "c/library.json").unlink()
+    result = qexport.verify(mlp)
+    assert not result
+    assert {name: check.summary for name, check in failures(result).items()} == {
+        "files": "c/library.json is missing, c/mlp.c was edited"
+    }
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_text("#error\n"), lambda path: path.unlink()])
+def test_code_that_does_not_compile_fails(mlp, damage):
+    damage(mlp / "c/mlp.c")
+    assert failures(qexport.verify(mlp)).keys() == {"files", "c"}
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "ir/programs.json"])
+def test_a_changed_reference_is_not_trusted(mlp, name):
+    edit(mlp / name, "0.0625", "0.125")
+    assert failures(qexport.verify(mlp))["files"].summary == f"{name} was edited"
+    with pytest.raises(QexportError, match="was changed after the build"):
+        qexport.run(mlp, X)
+
+
+@pytest.mark.parametrize("engine", ["c", "qemu"])
+def test_a_fault_is_traced_to_the_first_layer_and_element(mlp, engine):
+    if engine == "qemu":
+        need_board("cortex-m4")
+    stages = qexport.inspect(mlp).build.manifest["c"]["stages"]
+    stage = next(index for index, stage in enumerate(stages) if "act0" in stage["layers"])
+    # Every stage reports what it wrote through the trace macro, which makes a handy place for a fault.
+    faulty = f"""
+        #ifdef MLP_TRACE
+        #define REPORT harness_trace
+        #undef MLP_TRACE
+        void REPORT(int, int, const void *, int);
+        #else
+        #define REPORT(...)
+        #endif
+        #define MLP_TRACE fault
+        {(mlp / "c/mlp.c").read_text()}
+        void fault(int stage, int first, const void *values, int count) {{
+            if (stage == {stage} && first <= 7 && 7 < first + count) ((char *)values)[7 - first] ^= 1;
+            REPORT(stage, first, values, count);
+        }}
+    """
+    (mlp / "c/mlp.c").write_text(faulty)
+    mismatch = failures(qexport.verify(mlp, X, engines=[engine]))[engine].mismatch
+    assert (mismatch.layer, mismatch.sample, mismatch.element) == ("act0", 0, (7,))
+    assert mismatch.actual == mismatch.expected ^ 1
+
+
+def test_a_wrong_hls_weight_is_traced_to_its_layer(tmp_path):
+    qexport.build(MLP, tmp_path, name="mlp", only="hls")
+    # Newer weights, in the sources of an older build.
+    with h5py.File(shutil.copy(MLP, tmp_path / "newer.h5"), "r+") as file:
+        layer = file["model_weights/dense0"]
+        layer[layer.attrs["weight_names"][0]][:, 3] *= -1
+    qexport.build(tmp_path / "newer.h5", tmp_path / "newer", name="mlp", only="hls")
+    shutil.copytree(tmp_path / "newer/hls", tmp_path / "hls", dirs_exist_ok=True)
+    mismatch = failures(qexport.verify(tmp_path, X))["hls"].mismatch
+    assert (mismatch.layer, mismatch.element) == ("act0", (3,))
+
+
+@pytest.mark.parametrize("ends_in_logits", [True, False])
+def test_recorded_logits_are_held_to_equality(mlp, tmp_path, ends_in_logits):
+    logits = qexport.run(mlp, X)
+    qexport.build(MLP, tmp_path / "out", only="c", logits=ends_in_logits)
+    assert qexport.verify(tmp_path / "out", {"x": X, "logits": logits, "y": softmax(logits)})
+    assert qexport.verify(tmp_path / "out", {"x": X, "y": softmax(logits)})
+
+    lowest = int(logits[5].argmin())
+    logits[5, lowest] -= 2**-10
+    check = failures(qexport.verify(tmp_path / "out", {"x": X, "logits": logits}))["recorded"]
+    assert (check.mismatch.sample, check.mismatch.element) == (5, (lowest,))
+    assert "scale_axis" in check.advice
+    assert not qexport.verify(tmp_path / "out", {"x": X, "y": softmax(logits * 1.01)})
+
+
+def test_off_the_grid_the_signal_to_error_ratio_decides(tmp_path):
+    qexport.build(AUTOENCODER, tmp_path, only="c", logits=True, input_format="u8/256")
+    y = qexport.run(tmp_path, X[:2])
+    assert not qexport.verify(tmp_path, {"x": X[:2], "logits": y * 1.001})
+    nudged = X[:2] + 1e-4
+    with pytest.warns(qexport.QexportWarning, match="off its grid"):
+        verdicts = [
+            qexport.verify(tmp_path, {"x": nudged, "logits": y * factor}, min_db=decibels).passed
+            for factor, decibels in [(1.009, None), (1.011, None), (1.011, 39)]
+        ]
+    assert verdicts == [True, False, True]
+
+
+def test_an_approximate_build_needs_20_decibels_and_real_data(tmp_path):
+    qexport.build(FLOAT_AUTOENCODER, tmp_path, only="c", logits=True, calibrate=X)
+    y = qexport.run(tmp_path, X)
+    assert qexport.verify(tmp_path, {"x": X, "logits": y * 1.10})
+    assert not qexport.verify(tmp_path, {"x": X, "logits": y * 1.12})
+    with pytest.raises(QexportError, match="pass them as --data"):
+        qexport.verify(tmp_path, model=FLOAT_AUTOENCODER)
+
+
+def test_recorded_outputs_of_another_shape_are_refused(mlp):
+    with pytest.raises(QexportError, match="logits has 7 samples, and the input has 8"):
+        qexport.verify(mlp, {"x": X, "logits": np.zeros((7, 10))})
