@@ -12,6 +12,7 @@ from qexport.rewrite.constant_channels import fold_constant_channels
 from qexport.rewrite.constants import fold_constants
 from qexport.rewrite.dead_channels import drop_dead_channels
 from qexport.rewrite.duplicates import share_duplicates
+from qexport.rewrite.factors import scale_while_adding
 from qexport.rewrite.hoisting import map_before_moving
 from qexport.rewrite.identities import drop_identities
 from qexport.rewrite.large_pools import split_large_pools
@@ -35,6 +36,7 @@ REWRITES = (
     merge_rescales,
     pool_before_mapping,
     split_large_pools,
+    scale_while_adding,
     drop_identities,
 )
 

@@ -136,7 +136,8 @@ class Grower:
     def merge(self, x):
         x = self.choose([x, self.conv(x)])
         add = Add(self.numbers.integers(-2, 3, (2, x.channels)))
-        return apply(self.choose([add, add, Maximum(), Multiply()]), x, self.partner(x))
+        x = apply(self.choose([add, add, Maximum(), Multiply()]), x, self.partner(x))
+        return self.choose([x, self.rescale(x)])
 
     def concat(self, x):
         return apply(Concat(self.choose([0, len(x.shape) - 1])), x, self.partner(x))
