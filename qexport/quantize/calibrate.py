@@ -33,7 +33,8 @@ ADDED_BITS = 16
 class Calibration:
     widths: Widths
     progress: Callable[[int, int], None]
-    in_loop: bool = False
+    states: dict[Node, Round] = field(default_factory=dict)
+    """In the body of a loop, how each next state is rounded."""
     watched: set[Node] = field(default_factory=set)
     floats: dict[Node, Floats] = field(default_factory=dict)
     """The float model's values: those still to be read, and those of the watched nodes."""
@@ -51,7 +52,7 @@ class Calibration:
         self._values = dict(zip(graph.inputs, inputs, strict=True))
         self.floats = dict(zip(graph.inputs, samples, strict=True))
         self.grids |= {value.node: value.grid for value in inputs}
-        plan = stages(graph)
+        plan = stages(graph, ends_wide=not self.states)
         uses = Counter([*graph.outputs, *self.watched, *(x for stage in plan for x in stage.operands)])
         for done, stage in enumerate(plan):
             self.progress(done, len(plan))
@@ -86,9 +87,8 @@ class Calibration:
         if stage.pools_globally and (pooled := self._copied(stage.nodes)).grid and pooled.grid.narrow:
             return pooled
         if stage.rounded:
-            rounding = stage_rounding(
-                stage, floats[end], self.widths.of(stage.nodes).activations, self.in_loop
-            )
+            bits = self.widths.of(stage.nodes).activations
+            rounding = self.states.get(end) or stage_rounding(stage, floats[end], bits, bool(self.states))
         else:
             rounding = nominal_rounding(floats[end])
         if total := self._sum(stage):
@@ -98,7 +98,7 @@ class Calibration:
                 rounding = Round(float(units[0]), -LIMIT, LIMIT, ties="up")
         else:
             value = self._copied(stage.nodes)
-        return value.rounded(rounding, end.layer, narrow=stage.rounded and not self.in_loop)
+        return value.rounded(rounding, end.layer, narrow=stage.rounded and not self.states)
 
     def _sum(self, stage: Stage) -> Sum | None:
         """The stage up to its clip, unless it starts from values that are on no grid."""
@@ -114,12 +114,16 @@ class Calibration:
         return Sum(start, codes, passed, self._narrow) if source.grid else None
 
     def _looped(self, node: Node, scan: Scan) -> Value:
+        body, bits = scan.body, self.widths.of([node]).activations
         sequence = self._narrow(node.inputs[0], node)
         samples = loops.step_samples(scan, [self.floats[x] for x in node.inputs])
-        body = loops.with_rounded_states(scan.body, samples, self.widths.of([node]).activations)
-        grids = [sequence.grid, *(None for _ in node.inputs[1:])]
-        inner = Calibration(self.widths, lambda done, total: None, in_loop=True)
-        body = inner.quantized(body, list(map(Value, body.inputs, samples, grids)), samples)
+        roundings = loops.state_roundings(body, samples, bits)
+        entering = [Value(body.inputs[0], samples[0], sequence.grid)]
+        for slot, values, rounding in zip(body.inputs[1:], samples[1:], roundings, strict=True):
+            entering.append(Value(slot, values, None).rounded(rounding, node.layer, narrow=False))
+        states = dict(zip(body.outputs[1:], roundings, strict=True))
+        inner = Calibration(self.widths, lambda done, total: None, states)
+        body = inner.quantized(body, entering, samples)
         first_states = [self._values[x] for x in node.inputs[1:]]
         value = applied(replace(scan, body=body), [sequence, *first_states], node.layer)
         return replace(value, grid=inner.grids[body.outputs[0]])
@@ -130,7 +134,8 @@ class Calibration:
         most_bits = ADDED_BITS if isinstance(reader.op, Add) else bits
         padded = isinstance(reader.op, Linear) and reader.op.conv.window.padded
         grid = value.grid
-        if grid and (grid.narrow or grid.high - grid.low < 2**most_bits) and (grid.can_pad or not padded):
+        fits = grid and (grid.narrow or grid.high - grid.low < 2**most_bits)
+        if grid and fits and (grid.zero is not None or not padded):
             return value
         if node not in self._narrowed:
             if any(isinstance(x.op, Linear | RowScaledDense | Scan) for x in Graph((), (node,)).nodes):

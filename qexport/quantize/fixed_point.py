@@ -80,7 +80,8 @@ class Sum:
         for term in self._terms:
             ratios = term.steps / steps[term.route.target]
             if isinstance(term, Codes):
-                least = max(least, math.log2(2 * term.grid.peak))
+                least = max(least, math.log2(2 * term.grid.peak))  # Then no code moves by over 1/4 step.
+                enough = max(enough, least + 4)
             elif (ratios := ratios[ratios > 0]).size:
                 least = max(least, math.log2(FEWEST_MULTIPLES / ratios.max()))
                 enough = math.log2(min(2 * ENOUGH_MULTIPLES / ratios.min(), MOST_MULTIPLES / ratios.max()))

@@ -35,11 +35,12 @@ class Grid:
         return max(self.high, -self.low, 1)
 
     @property
-    def can_pad(self) -> bool:
-        """One code stands for zero in every channel."""
+    def zero(self) -> int | None:
+        """The code that stands for zero in every channel, if there is one."""
         widest = abs(self.step).argmax()
         code = round(-self.offset[widest] / (self.step[widest] or 1))
-        return self.low <= code <= self.high and np.allclose(-code * self.step, self.offset, 1e-12, 0)
+        fits = self.low <= code <= self.high and np.allclose(-code * self.step, self.offset, 1e-12, 0)
+        return code if fits else None
 
 
 def is_channel_affine(op: Op) -> TypeGuard[Affine]:
@@ -79,15 +80,14 @@ def grid_after(node: Node, grids: list[Grid | None]) -> Grid | None:
         case Affine(scale, offset) if is_channel_affine(node.op):
             scale, offset = np.ravel(scale), np.ravel(offset)
             return replace(first, step=first.step * scale, offset=first.offset * scale + offset)
-        case Pad(value=0) if first.can_pad and node.channels == node.inputs[0].channels:
+        case Pad(value=0) if first.zero is not None and node.channels == node.inputs[0].channels:
             return first
-        case SumPool(window) if first.can_pad or not window.padded:
+        case SumPool(window) if first.zero is not None or not window.padded:
             low, high = first.low * window.taps, first.high * window.taps
             narrow = node.size == node.channels and max(high, -low) < 2**POOLED_BITS
             return Grid(first.step, first.offset * window.taps, low, high, narrow)
-        case Multiply() if not any(grid.offset.any() for grid in known):
-            corners = np.outer([first.low, first.high], [known[1].low, known[1].high])
-            return Grid(first.step * known[1].step, first.offset, int(corners.min()), int(corners.max()))
+        case Multiply():
+            return _grid_of_products(*known)
         case Reshape() | View() | Concat():
             steps, offsets = moved(node, *(g.step for g in known)), moved(node, *(g.offset for g in known))
             if steps is not None and offsets is not None:
@@ -99,6 +99,15 @@ def grid_after(node: Node, grids: list[Grid | None]) -> Grid | None:
 
 def _per_channel(constants: Floats | float) -> bool:
     return np.size(constants) == np.shape(np.atleast_1d(constants))[-1]
+
+
+def _grid_of_products(left: Grid, right: Grid) -> Grid | None:
+    if left.zero is None or right.zero is None:
+        return None
+    corners = [
+        (a - left.zero) * (b - right.zero) for a in (left.low, left.high) for b in (right.low, right.high)
+    ]
+    return Grid(left.step * right.step, 0 * left.offset, min(corners), max(corners))
 
 
 def _grid_of_levels(levels: Floats, channels: int) -> Grid | None:

@@ -72,6 +72,8 @@ def _found_in(samples: Array, one_byte: bool) -> InputFormat:
         half = 2 ** ((WIDE_BITS if spread < UNEVEN**2 else WIDEST_BITS) - 1)
         step = 2.0 ** math.ceil(math.log2(WIDE_HEADROOM * peaks.max() / half))
         return InputFormat.spanning(-half, half - 1, step, "calibration")
+    if math.isclose(-values[0], values[-1], rel_tol=0.05):
+        return _holding(-127, 127, float(peaks.max() / 127))
     step = (values[-1] - values[0]) / 255
     return _holding(round(values[0] / step), round(values[0] / step) + 255, float(step))
 

@@ -26,19 +26,10 @@ def step_samples(scan: Scan, operands: Sequence[Floats]) -> list[Floats]:
     return thinned(body, np.split(steps, np.cumsum([x.size for x in body.inputs[:-1]]), axis=1))
 
 
-def with_rounded_states(body: Graph[Node], samples: Sequence[Floats], bits: int) -> Graph[Node]:
-    """Each state is rounded alike where it enters a step and where it is made. Weights multiply the first."""
+def state_roundings(body: Graph[Node], samples: Sequence[Floats], bits: int) -> list[Round]:
+    """Weights multiply the first state, so it gets `bits`. An LSTM's cell comes second."""
     _, *made = body.evaluate(samples)
-    roundings: dict[Node, Round] = {}
-    for index, (slot, state) in enumerate(zip(body.inputs[1:], body.outputs[1:], strict=True)):
-        width = max(bits, INNER_BITS) if index else bits
-        seen = np.concatenate([samples[1 + index], made[index]])
-        roundings[slot] = roundings[state] = rounding_for(seen, width, one_scale=True)
-
-    def rounded(old: Node, new: Node) -> Node:
-        return Node(roundings[old], (new,), old.layer) if old in roundings else new
-
-    copies = {slot: rounded(slot, slot) for slot in body.inputs}
-    for node in body.nodes[len(body.inputs) :]:
-        copies[node] = rounded(node, replace(node, inputs=tuple(copies[x] for x in node.inputs)))
-    return Graph(body.inputs, tuple(copies[node] for node in body.outputs))
+    return [
+        rounding_for(np.concatenate(seen), max(bits, INNER_BITS) if index else bits, one_scale=True)
+        for index, seen in enumerate(zip(samples[1:], made, strict=True))
+    ]

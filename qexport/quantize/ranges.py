@@ -74,9 +74,9 @@ def _furthest(codes: Round) -> int:
 
 
 def _codes(below: float, above: float, bits: int) -> Round:
-    """Kernels skip the code 0, so only a lopsided range gets a zero point."""
+    """Kernels skip the code 0, so only a lopsided range in few bits gets a zero point."""
     top = 2**bits - 1
-    if below < 2 * above < 4 * below:
+    if below < 2 * above < 4 * below or (below and bits > 8):
         return Round(1.0, -(top // 2), top // 2, ties="up")
     zero_point = min(max(round(top * below / (below + above)), 1), top - (above > 0)) if below else 0
     return Round(1.0, 0, top, zero_point, ties="up")

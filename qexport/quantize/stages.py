@@ -59,8 +59,8 @@ def continues_sums(node: Node) -> bool:
     return is_channel_affine(node.op) or isinstance(node.op, Add | MaxPool | Clip)
 
 
-def stages(graph: Graph[Node]) -> list[Stage]:
-    """In an order in which they can run."""
+def stages(graph: Graph[Node], ends_wide: bool) -> list[Stage]:
+    """In an order in which they can run. With `ends_wide`, the last sums are not rounded."""
     calibrated: set[Node] = set()  # Float weights and all after them, up to a trained quantizer.
     runs: dict[Node, list[Node]] = {}
     for node in graph.nodes[len(graph.inputs) :]:
@@ -69,7 +69,7 @@ def stages(graph: Graph[Node]) -> list[Stage]:
         if open_ends := [x for x in node.inputs if x in calibrated and _joins(graph, x, node, runs[x])]:
             runs[node] = runs.pop(max(open_ends, key=lambda x: _products(runs[x][0])))
         runs.setdefault(node, []).append(node)
-    final, one_scale = _final(graph), _one_scale(graph)
+    final, one_scale = _final(graph) if ends_wide else set(), _one_scale(graph)
     return [
         Stage(
             tuple(run),
