@@ -1,9 +1,9 @@
 """Results on the terminal. No text is read as markup, and control characters are shown, not obeyed."""
 
 import re
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
 
 from rich import box
 from rich.console import Console
@@ -130,3 +130,21 @@ def _show_core(core: "CoreBenchmark") -> None:
 def busy(message: str) -> Iterator[None]:
     with Console(stderr=True).status(message):
         yield
+
+
+@contextmanager
+def calibration_progress() -> Iterator[Callable[[int, int], None]]:
+    """A bar that appears with the first report."""
+    with ExitStack() as stack:
+        bars: list[Any] = []
+
+        def report(done: int, total: int) -> None:
+            from rich.progress import Progress
+
+            if not bars:
+                console = Console(stderr=True)
+                bars.append(stack.enter_context(Progress(console=console, transient=console.is_terminal)))
+                bars[0].add_task("Calibrating")
+            bars[0].update(bars[0].task_ids[0], completed=done, total=total)
+
+        yield report

@@ -1,18 +1,22 @@
 import json
 import shutil
+from contextlib import redirect_stderr, redirect_stdout
+from io import StringIO
+from types import SimpleNamespace
 
 import h5py
 import numpy as np
 import pytest
-from typer.testing import CliRunner
 
-from qexport.cli.commands import app
+from qexport.cli.execution import execute
 from tests.support.boards import need_board
 from tests.support.examples import DIGITS, MLP, digits
 
 
 def qexport(*arguments):
-    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+    with redirect_stdout(StringIO()) as stdout, redirect_stderr(StringIO()) as stderr:
+        status = execute(list(map(str, arguments)))
+    return SimpleNamespace(exit_code=status, stdout=stdout.getvalue(), stderr=stderr.getvalue())
 
 
 def files(folder):
@@ -116,7 +120,7 @@ def test_a_refused_build_exits_2_and_leaves_the_last_one(out, tmp_path, options,
 
 def test_results_never_replace_inputs(out, tmp_path):
     data = shutil.copy(DIGITS, tmp_path)
-    assert "is also the input" in qexport("run", out, "--data", data, "-o", data).stderr
+    assert "is also an input" in qexport("run", out, "--data", data, "-o", data).stderr
     assert "must end in .html" in qexport("inspect", out, "--html", data).stderr
     assert "has no verilog/ part" in qexport("verify", out, "--engine", "verilog").stderr
     assert np.array_equal(np.load(data)["x"], np.load(DIGITS)["x"])
