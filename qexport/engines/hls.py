@@ -40,7 +40,7 @@ def trace(root: Path, section: dict[str, Any], program: Program, codes: Sequence
 
 
 def build(root: Path, section: dict[str, Any], work: Path, *flags: str) -> Path:
-    """Compile the testbench into `work`. The design joins its translation unit, which saves a compiler run."""
+    """Compile the testbench into `work`, in one translation unit with the design to save time."""
     compiler, *options = shlex.split(os.environ.get("CXX") or "c++")
     testbench = (root / section["testbench"]).resolve()
     design = [word for source in section["sources"] for word in ("-include", (root / source).resolve())]

@@ -29,7 +29,7 @@ def by_layer(processes: Iterable[Process]) -> list[LayerEstimate]:
         layer.memory_bits += process.buffer_bits + sum(
             stream.depth * stream.bits for stream in process.outputs
         )
-        for part in (process, *process.maps):
+        for part in process.parts:
             layer.memory_bits += sum(table.memory_bits for table in part.tables)
             layer.multipliers += part.multipliers
     return list(layers.values())

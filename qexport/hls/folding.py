@@ -16,13 +16,14 @@ from qexport.ir import ops
 from qexport.ir.graph import Graph, Tensor
 
 DEFAULT_PRODUCTS_PER_CYCLE = 64
+_LONGEST_LOOP = 2**31 - 1
 _MERGES = (ops.Add, ops.Multiply, ops.Maximum)
 _ROW_OPS = (ops.Softmax, ops.RowQuantize, ops.RowPeak, ops.RowPeakOverNorm)
 
 
 def fold(graph: Graph[Tensor], ports: Sequence[Terminal], cycles: int | None) -> Region:
     """The cheapest design that meets `cycles`. If there is none, the one that comes nearest."""
-    goal = cycles or _default_goal(graph)
+    goal = min(cycles or _default_goal(graph), _LONGEST_LOOP)
     processes = _choose(graph, ports, goal)
     if (reached := max(process.iterations for process in processes)) > goal:
         processes = _choose(graph, ports, reached)

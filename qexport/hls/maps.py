@@ -1,36 +1,32 @@
 """Per-channel functions, which are fused into the process that makes their input."""
 
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 
+from qexport.hls.parts import DIVIDER_LATENCY, Part
 from qexport.hls.streams import Integer
 from qexport.hls.tables import Coding, Factor, PerChannel, Table, tables_of
 from qexport.ir.arrays import Ints
 from qexport.ir.graph import Tensor
 from qexport.ir.ops import Probability, Rescale, Sigmoid, Steps
 from qexport.ir.ops.probability import FRACTION_BITS
-from qexport.naming import comment_text
 
 MAP_OPS = (Rescale, Steps, Sigmoid)
 MOST_COMPARES = 15
 """More thresholds than this are searched."""
 _MOST_COMPARES_FOR_A_SHIFT = 3
-DIVIDER_LATENCY = 48
 
 
-class Map:
-    role: ClassVar[str]
+class Map(Part):
     latency = 3
-    multipliers = 0
 
     def __init__(self, tensor: Tensor, lanes: int) -> None:
-        self.layer, self.title, self.name = tensor.layer, comment_text(tensor.layer), ""
+        super().__init__(tensor.layer)
         self.source, self.value, self.lanes = Integer.of(tensor.inputs[0]), Integer.of(tensor), lanes
         self.constants: list[PerChannel] = []
 
-    @property
+    @cached_property
     def tables(self) -> list[Table]:
         return tables_of(*self.constants)
 
@@ -118,11 +114,7 @@ class SigmoidMap(Map):
         super().__init__(tensor, lanes)
         self.size = Integer(0, self.source.magnitude)
         self.exponential = Exponential(op, self.size.high, lanes)
-        self.multipliers = self.exponential.multipliers
-
-    @cached_property
-    def tables(self) -> list[Table]:
-        return [self.exponential.table]
+        self.multipliers, self.tables = self.exponential.multipliers, [self.exponential.table]
 
 
 def map_for(tensor: Tensor, lanes: int) -> Map:

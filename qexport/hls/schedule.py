@@ -52,7 +52,7 @@ def size_fifos(processes: Sequence[Process], period: int) -> int:
 
 
 def _pipeline_depth(process: Process) -> int:
-    return process.latency + sum(each.latency for each in process.maps)
+    return sum(part.latency for part in process.parts)
 
 
 def _earliest(iterations: Ints, limits: list[tuple[Ints, Ints]], spare: int) -> Ints:

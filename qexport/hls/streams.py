@@ -88,6 +88,10 @@ class Terminal:
         return f"{self.dtype}_t" if self.dtype else str(Integer.of(self.tensor))
 
     @property
+    def beat(self) -> str:
+        return f"ap_axiu<{self.bits}, 0, 0, 0>"
+
+    @property
     def words(self) -> int:
         return self.tensor.size // self.lanes
 

@@ -62,8 +62,10 @@ class Table:
     @cached_property
     def text(self) -> str:
         """The numbers in nested braces."""
-        entries = np.frompyfunc(hex, 1, 1)(self.values) if self.packed else self.values
-        nested = str(entries.tolist()).translate(_BRACES)
+        entries = (
+            [list(map(hex, word)) for word in self.values.tolist()] if self.packed else self.values.tolist()
+        )
+        nested = str(entries).translate(_BRACES)
         return nested if len(nested) <= _LONGEST_IN_PLACE else _FULL_LINE.sub(r"\1\n", nested)
 
     @property

@@ -49,7 +49,7 @@ template <class T, int LANES> word<T, LANES> filled(T value) {
     return y;
 }
 
-template <class T, class X, int LANES> word<T, LANES> widened(const word<X, LANES> &x) {
+template <class T, class X, int LANES> word<T, LANES> converted(const word<X, LANES> &x) {
 #pragma HLS inline
     word<T, LANES> y;
     for (int lane = 0; lane < LANES; ++lane) {
@@ -113,6 +113,7 @@ template <class T, class X> T binary(X x, ap_uint<1> positive) {
     return positive == 1 ? T(x) : T(-x);
 }
 
+// The low bit masks x. The sign bit inverts it and carries one in, which negates it.
 template <class T, class X> T ternary(X x, ap_int<2> weight) {
 #pragma HLS inline
     const T kept = x & ap_int<1>(weight);

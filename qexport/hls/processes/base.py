@@ -8,24 +8,19 @@ from typing import TypeAlias
 import numpy as np
 
 from qexport.hls.maps import MOST_COMPARES, Map, map_for
+from qexport.hls.parts import Part
 from qexport.hls.streams import MOST_UNROLLED, Integer, Stream, divisors
-from qexport.hls.tables import Table
 from qexport.ir.arrays import Ints
 from qexport.ir.graph import Tensor
-from qexport.naming import comment_text
 
 
-class Process:
-    """A loop that starts one iteration a cycle. The planner makes many, so heavy work is left to properties."""
+class Process(Part):
+    """A loop that starts one iteration a cycle. The planner makes many, so heavy work waits in properties."""
 
-    role: str
-    """The end of its name."""
     template: str
-    latency = 2
-    """A guess at its pipeline's depth, which gives FIFOs their slack."""
 
     def __init__(self, layer: str, inputs: Iterable[Stream], outputs: Iterable[Stream]) -> None:
-        self.layer, self.name = layer, ""
+        super().__init__(layer)
         self.inputs, self.outputs = list(inputs), list(outputs)
 
     @property
@@ -40,24 +35,16 @@ class Process:
         return [np.arange(stream.words) for stream in self.outputs]
 
     @cached_property
-    def multipliers(self) -> int:
-        return 0
-
-    @cached_property
     def buffer_bits(self) -> int:
         return 0
-
-    @cached_property
-    def tables(self) -> list[Table]:
-        return []
 
     @cached_property
     def maps(self) -> list[Map]:
         return []
 
     @property
-    def title(self) -> str:
-        return comment_text(self.layer)
+    def parts(self) -> list[Part]:
+        return [self, *self.maps]
 
     @property
     def parameters(self) -> list[tuple[str, Stream]]:

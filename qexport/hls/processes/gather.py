@@ -1,4 +1,4 @@
-"""The process that reorders, repeats, drops and pads words, with a ring buffer as small as the order allows."""
+"""Reorders, repeats, drops and pads words, with a ring buffer as small as the order allows."""
 
 import math
 from collections.abc import Iterator, Sequence

@@ -1,14 +1,14 @@
 """Ops that look at a whole row. Each pass over the row is a process, and a FIFO holds the row between two."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
-from qexport.hls.maps import DIVIDER_LATENCY, Exponential
+from qexport.hls.maps import Exponential
+from qexport.hls.parts import DIVIDER_LATENCY
 from qexport.hls.processes.base import Candidate, Process, Stage
 from qexport.hls.streams import Integer, Stream
-from qexport.hls.tables import PerChannel, Table, tables_of
+from qexport.hls.tables import PerChannel, tables_of
 from qexport.ir.arrays import Ints, magnitude
 from qexport.ir.graph import Tensor
 from qexport.ir.ops import RowPeakOverNorm, RowQuantize, Softmax
@@ -31,6 +31,8 @@ class RowPass(Process):
         outputs += [Stream(found, x.words // self.folds, 1)] if found else []
         super().__init__(head.layer, inputs, outputs)
         self.role, self.template = role, f"rows/{role}"
+        self.running = found
+        """The type of what is gathered along a row."""
 
     @property
     def given(self) -> Stream | None:
@@ -63,11 +65,8 @@ class ExpPass(RowPass):
         super().__init__(head, "exp", inputs, Integer(0, ONE), Integer(0, ONE * head.channels))
         x = inputs[0]
         exponential = Exponential(op, x.value.high - x.value.low, x.lanes)
-        self.gap, self.multipliers, self._powers = exponential.gap, exponential.multipliers, exponential.table
-
-    @cached_property
-    def tables(self) -> list[Table]:
-        return [self._powers]
+        self.gap, self.multipliers = exponential.gap, exponential.multipliers
+        self.tables = [exponential.table]
 
 
 class GainPass(RowPass):
@@ -76,19 +75,17 @@ class GainPass(RowPass):
     row_bits, scale_bits = ROW_BITS, 2 * RATIO_BITS
 
     def __init__(self, head: Tensor, op: RowQuantize | RowPeakOverNorm, inputs: list[Stream]) -> None:
-        self.peak = Integer(0, magnitude(op.gain) << ROW_BITS)
+        peak = Integer(0, magnitude(op.gain) << ROW_BITS)
         self.squares = Integer(0, head.inputs[0].channels << 2 * ROW_BITS)
         if isinstance(op, RowQuantize):
-            super().__init__(head, "gain", inputs, Integer(-self.peak.high, self.peak.high), self.peak)
+            super().__init__(head, "gain", inputs, Integer(-peak.high, peak.high), peak)
             self.multipliers = inputs[0].lanes
         else:
             super().__init__(head, "ratio", inputs, None, Integer.of(head))
             self.multipliers, self.latency = 2 * inputs[0].lanes, 2 * DIVIDER_LATENCY
+        self.running = peak
         self.gain = PerChannel("gain", op.gain, inputs[0].lanes)
-
-    @cached_property
-    def tables(self) -> list[Table]:
-        return tables_of(self.gain)
+        self.tables = tables_of(self.gain)
 
 
 def _passes(head: Tensor, x: Stream) -> Candidate:

@@ -32,14 +32,11 @@ def tap_by_tap(layer: str, x: Tensor, window: Window, fill: int, lanes: int, blo
         Loop("tap_column", window.size[1], window.dilation[1] * pixel),
         Loop("fold", block // lanes, 1),
     ]
-    bounds = [
-        Bound(f"padded_{name}", ((name, stride), (f"tap_{name}", dilation)), before, before + length)
-        for name, length, stride, dilation, before, after in zip(
-            ("row", "column"), (rows, columns), window.stride, window.dilation, window.pad_before, window.pad_after,
-            strict=True,
-        )
-        if before or after
-    ]  # fmt: skip
+    bounds = []
+    for axis, (name, length) in enumerate((("row", rows), ("column", columns))):
+        if (before := window.pad_before[axis]) or window.pad_after[axis]:
+            terms = (name, window.stride[axis]), (f"tap_{name}", window.dilation[axis])
+            bounds.append(Bound(f"padded_{name}", terms, before, before + length))
     start = -window.pad_before[0] * line - window.pad_before[1] * pixel
     streams = Stream.of(x, lanes), _taps(x, window, fill, lanes)
     return Gather(layer, "window", streams, loops, start, bounds, fill)
