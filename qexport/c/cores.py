@@ -62,7 +62,7 @@ CORES = {
     core.name: core
     for core in (
         Core("portable", 14, 2, 2, 6, 4),
-        Core("cortex-m0", 13, 2, 2, 55, 2.6, narrow=True),
+        Core("cortex-m0", 12, 2, 2, 30, 2.8, narrow=True),
         Core("cortex-m4", 14, 1.4, 1, 1, 4, dsp=True),
         Core("cortex-m55", 14, 1.2, 1, 1, 4.4, dsp=True, helium=True),
         Core("rv32", 27, 1.5, 2, 6, 3.6),

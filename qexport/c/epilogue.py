@@ -104,8 +104,8 @@ def plan_epilogue(head: Tensor, chain: tuple[Tensor, ...]) -> Epilogue:
 
 
 def probability_work(op: Probability) -> Work:
-    """One exponential and one 64-bit division."""
-    return Work(simple=200) + Work(simple=6, loads=1, wide=1, loops=1) * len(op.tables)
+    """One exponential and one long division, both of them calls."""
+    return Work(simple=9, loops=1) * (op.bits + 2) + Work(simple=6, loads=1, wide=1, loops=1) * len(op.tables)
 
 
 def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
@@ -125,6 +125,7 @@ def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
         shift = op.shift
     kind, multiplier, offset, quotients = with_shift(shift)
     settings = {
+        "long_product": kind == "int64_t" and working_type(x.low, x.high, multiplier) == "int32_t",
         "multiplier": epilogue.constant("multiplier", multiplier),
         "offset": epilogue.constant("offset", offset),
         "shift": epilogue.constant("shift", shift),
@@ -134,8 +135,7 @@ def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
     }
     clips = (settings["low"] is not None) + (settings["high"] is not None)
     work = Work(simple=shift.any() + 2 * to_even + 1.5 * clips, macs=1)
-    if working_type(quotients.clip(op.low, op.high)) == "int64_t":
-        kind = "int64_t"
+    settings["result_type"] = working_type(quotients, quotients + to_even, quotients.clip(op.low, op.high))
     return Step("rescale", kind, work if kind == "int32_t" else work * 3 + Work(wide=1), settings)
 
 
@@ -177,5 +177,7 @@ def _merge(epilogue: Epilogue, x: Tensor, node: Tensor) -> Step:
         kind = working_type(ends, factors, products, *partial_sums)
     else:
         kind = working_type(ends, node.min, node.max)
+    if isinstance(node.op, Multiply):
+        settings["long_product"] = kind == "int64_t" and working_type(ends) == "int32_t"
     work = Work(macs=len(terms)) if kind == "int32_t" else Work(simple=2, wide=len(terms) - 1)
     return Step(type(node.op).__name__.lower(), kind, work, settings)

@@ -5,6 +5,7 @@ from functools import cached_property
 
 from qexport.c.buffers import Buffer, Signature, Stage, aligned, connect
 from qexport.c.cores import Core, Work
+from qexport.c.fusion import Group
 from qexport.c.kernels.base import Cost, Kernel
 from qexport.c.schedule import Segment, lifetimes, schedule
 from qexport.ir.graph import Graph, Tensor
@@ -30,6 +31,16 @@ class Routine:
     def constants(self) -> list[Buffer]:
         read = {buffer for stage in self.stages for buffer in stage.sources if buffer.home == "constant"}
         return sorted(read, key=lambda buffer: buffer.index)
+
+    @property
+    def groups_at_peak(self) -> set[Group]:
+        """Those of the segments that hold nearly the most memory."""
+        held = [segment.scratch_bytes for segment in self.segments]
+        for buffer, life in segment_lifetimes(self.segments).items():
+            for index in life:
+                held[index] += buffer.bytes_with(buffer.kept_rows)
+        crowded = [segment for segment, size in zip(self.segments, held, strict=True) if size >= 0.9 * max(held)]
+        return {stage.kernel.group for segment in crowded for stage in segment.stages}
 
     @property
     def support(self) -> set[str]:
@@ -86,8 +97,7 @@ def _allocate(segments: list[Segment]) -> int:
         for buffer, life in segment_lifetimes(segments).items()
     ]
     for index, segment in enumerate(segments):
-        scratch = aligned(max(stage.kernel.scratch_bytes for stage in segment.stages))
-        blocks.append((scratch, range(index, index + 1), segment))
+        blocks.append((segment.scratch_bytes, range(index, index + 1), segment))
     for size, life, owner in sorted(blocks, key=lambda block: -block[0]):
         offset = place(size, life)
         if isinstance(owner, Buffer):

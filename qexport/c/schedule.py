@@ -18,6 +18,10 @@ class Segment:
     calls: list[tuple[int, int]]
     """(position in `stages`, first row)."""
 
+    @property
+    def scratch_bytes(self) -> int:
+        return aligned(max(stage.kernel.scratch_bytes for stage in self.stages))
+
     @cached_property
     def order(self) -> Table:
         return Table(compact(np.array(self.calls)))

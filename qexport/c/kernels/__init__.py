@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from qexport.c.cores import Core
 from qexport.c.fusion import Group
-from qexport.c.kernels import depthwise, elementwise, row_adder, skipping, ternary_mux, tile, winograd
+from qexport.c.kernels import depthwise, elementwise, kronecker, row_adder, skipping, ternary_mux, tile, winograd
 from qexport.c.kernels.base import Kernel
 from qexport.c.kernels.copy import Copy
 from qexport.c.kernels.plain import Plain
@@ -13,7 +13,7 @@ from qexport.c.kernels.rowwise import Rowwise
 from qexport.c.kernels.runs import Runs
 from qexport.ir.ops import Conv, Movement, Pool
 
-_CONVOLUTIONS = (tile, skipping, depthwise, winograd, ternary_mux, row_adder)
+_CONVOLUTIONS = (tile, skipping, depthwise, winograd, kronecker, ternary_mux, row_adder)
 
 
 def candidates(group: Group, core: Core) -> Iterator[Kernel]:

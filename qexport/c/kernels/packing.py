@@ -35,10 +35,11 @@ class Packing:
     spread: the word is its one operand.
     masked: operand r is the word shifted by r fields, and masked.
     nested: operand r is the word's lowest r + 1 fields, so a sum is the difference of two accumulators.
+    split: the word is its one operand, and each half of a wide input has an accumulator of its own.
     """
 
     unit: Unit
-    style: Literal["spread", "masked", "nested"]
+    style: Literal["spread", "masked", "nested", "split"]
     dtype: str
     """Of the weight table."""
     operands: int = 1
@@ -54,6 +55,11 @@ class Packing:
         return self.operands * self.lanes
 
     @property
+    def operand_order(self) -> list[int]:
+        """A nested word is used whole first, so that it can then be masked in place."""
+        return sorted(range(self.operands), reverse=self.style == "nested")
+
+    @property
     def word_length(self) -> int:
         """Table elements per word."""
         return 16 if self.unit.name == "vector" else 1
@@ -65,6 +71,7 @@ class Packing:
     @property
     def label(self) -> str:
         instruction = {"scalar": "multiply", "dual": "SMLAD", "vector": "Helium"}[self.unit.name]
+        instruction = "split " * (self.style == "split") + instruction
         lanes = f"{self.lanes}-lane " if self.lanes > 1 else ""
         return (
             f"{lanes}{instruction}, {8 * self.word_bytes / self.unit.depth / self.outputs:.3g} bits a weight"
@@ -150,6 +157,7 @@ def packings(core: Core, inputs: tuple[int, int], weights: tuple[int, int], wide
     whole = Packing(SCALAR, "spread", smallest_dtype(low, high).name)
     yield whole
     if wide:
+        yield replace(whole, style="split")
         return
     if core.narrow and low < 0 and field_bits <= 16:
         yield replace(whole, dtype=smallest_dtype(0, high - low).name, bias=-low)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -19,11 +20,14 @@ _MOST_WORDS = 24
 class Block:
     """The accumulators that are in registers at one time: `pixels` by `words` of weights."""
 
+    layer: Convolving
     packing: Packing
-    core: Core
-    wide: bool
     pixels: int
     words: int
+
+    @property
+    def core(self) -> Core:
+        return self.layer.core
 
     @property
     def outputs(self) -> int:
@@ -43,15 +47,24 @@ class Block:
         return self.pixels <= self.operands
 
     @property
+    def words_per_load(self) -> int:
+        """With the DSP extension, two loads in a row take less time than two apart."""
+        return 2 if self.packing.unit is DUAL and self.pixels == 1 else 1
+
+    @property
     def steps_in_reach(self) -> int:
         """How many steps' weights lie within a load's immediate offset."""
         words = 32 if self.core.narrow else 8 if self.packing.word_length > 1 else 255
         return max(words // self.words, 1)
 
-    @property
+    @cached_property
     def step_work(self) -> Work:
-        macs = Work(wide=self.accumulators) if self.wide else Work(macs=self.accumulators)
-        work = self.packing.word_work * self.words + Work(loads=self.pixels) + macs
+        mac = Work(macs=1)
+        if self.packing.style == "split":
+            mac = Work(macs=2, simple=2 / self.operands + self.core.narrow)
+        elif self.layer.wide:
+            mac = Work(macs=1, simple=4) if self.layer.short_products else Work(wide=1)
+        work = self.packing.word_work * self.words + Work(loads=self.pixels) + mac * self.accumulators
         if self.core.narrow:
             # Copies keep what a multiply or a mask would overwrite, and far or signed loads need an index.
             copies = self.accumulators - max(self.pixels, self.operands) + self.operands - self.words
@@ -66,7 +79,9 @@ class Block:
         held = min(self.pixels, self.operands)
         product = self.packing.unit is SCALAR and self.core.mac_instructions > 1 and held > 1
         temporaries = 1 + product + 2 * (self.packing.style == "masked")
-        return self.accumulators * (1 + self.wide) + held + temporaries + pointers <= self.core.registers
+        # Thumb-1 keeps the loop's bookkeeping in the high register that the sums leave, and on the stack.
+        others = held + temporaries + (2 if self.core.narrow else pointers)
+        return self.accumulators * (1 + self.layer.wide) + others <= self.core.registers
 
     def unrolls(self, steps: int) -> list[int]:
         """Steps per turn of a loop: one for size, and about a hundred multiply-adds for speed."""
@@ -78,7 +93,7 @@ class Block:
 def blocks(layer: Convolving, packing: Packing, pixels: int, pointers: int = 3) -> Iterator[Block]:
     """The widest blocks that fit and waste few outputs; and the narrowest, for its small code."""
     needed = -(-layer.filters // packing.outputs)
-    options = (Block(packing, layer.core, layer.wide, pixels, words + 1) for words in range(_MOST_WORDS))
+    options = (Block(layer, packing, pixels, words + 1) for words in range(_MOST_WORDS))
     fitting = [block for block in options if block.words <= needed and block.fits(pointers)]
     if fitting:
         even = -(-needed // -(-needed // len(fitting)))

@@ -39,6 +39,11 @@ class Rowwise(Kernel):
         return working_type(-x.min, x.max, x.max - x.min)
 
     @property
+    def squares_type(self) -> str:
+        (x,) = self.group.head.inputs
+        return working_type(x.channels * max(x.max, -x.min) ** 2)
+
+    @property
     def scratch_bytes(self) -> int:
         return 4 * self.group.head.channels * isinstance(self.group.head.op, Softmax)
 
@@ -54,4 +59,4 @@ class Rowwise(Kernel):
         op, scan = self.group.head.op, Work(simple=5, loads=2, loops=1)
         element = scan * 3 + (probability_work(op) if isinstance(op, Softmax) else Work(wide=1))
         constants = sum(table.values.nbytes for table in self.tables().values())
-        return Effort(element * self.group.head.inputs[0].size, element + Work(simple=260), constants, 64)
+        return Effort(element * self.group.head.inputs[0].size, scan * 4 + Work(simple=50, wide=1), constants, 64)

@@ -7,6 +7,7 @@ import numpy as np
 
 from qexport.c.kernels.packing import Packing, packings
 from qexport.c.kernels.windowed import Convolving
+from qexport.c.tables import working_type
 from qexport.ir.arrays import Ints
 
 _SHORTEST_PIECE = 6
@@ -50,6 +51,8 @@ class Runs:
     def packings(self) -> list[tuple[Packing, Cut]]:
         """The packings that these sums fit, each with its cut."""
         layer = self.layer
+        if working_type(*layer.input_range, *layer.weight_range) != "int32_t":
+            return []
         possible = packings(layer.core, layer.input_range, layer.weight_range, layer.wide)
         return [(packing, cut) for packing in possible if (cut := self._cut(packing))]
 
@@ -57,6 +60,8 @@ class Runs:
         """The fewest pieces that fit, if long enough ones do."""
         depth, head = packing.unit.depth, self.layer.group.head
         steps = -(-self.length // depth)
+        if packing.style == "split":
+            return Cut(1, steps) if abs(self.weights).sum(axis=(0, 1)).max() < 1 << 15 else None
         if (seed := packing.seed(head.min, head.max)) is not None:
             return Cut(1, steps, seed=seed)
         piece_steps = steps

@@ -38,7 +38,7 @@ class Skipping(Products):
 
     @property
     def scratch_bytes(self) -> int:
-        entry = 4 if self.short_entries else 24 if self.packing.word_length > 1 else 16 if self.wide else 8
+        entry = 4 if self.short_entries else 24 if self.packing.word_length > 1 else 8
         return entry * self.pieces * -(-self.cut.steps // self.unroll) * self.unroll
 
     def effort(self) -> Effort:

@@ -113,7 +113,7 @@ class TernaryMux(Convolving):
 def candidates(runs: Runs) -> Iterator[Kernel]:
     layer = runs.layer
     if layer.is_dense and layer.is_ternary and 2 * GROUP * max(map(abs, layer.input_range)) < 1 << 16:
-        most = layer.core.registers - 5
+        most = layer.core.registers - 4
         for width in {-(-layer.filters // -(-layer.filters // widest)) for widest in (most, min(most, 4))}:
             for batch in (4, 16):
                 yield TernaryMux(layer.group, layer.core, width, batch)

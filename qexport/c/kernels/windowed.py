@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from qexport.c.kernels.base import Kernel, Read
+from qexport.c.tables import working_type
 from qexport.ir.arrays import smallest_dtype
 from qexport.ir.graph import Tensor
 from qexport.ir.ops import Conv, Input, Pool, Reshape, RowQuantize
@@ -113,6 +114,12 @@ class Convolving(Windowed):
     @property
     def macs(self) -> int:
         return self.group.head.size * math.prod(self.conv.weights.shape[:3])
+
+    @property
+    def short_products(self) -> bool:
+        """Wide sums are best made from 32-bit products: they fit, and the core has no long multiply-add."""
+        products = (a * w for a in self.input_range for w in self.weight_range)
+        return not self.core.dsp and working_type(*products) == "int32_t"
 
     @property
     def wide(self) -> bool:

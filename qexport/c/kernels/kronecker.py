@@ -1,0 +1,109 @@
+"""Kronecker convolution: one long multiply does nine MACs.
+
+Three pixels in a word, times three taps in a word, is their convolution in five lanes.
+The low three are finished outputs; the high two carry over to the next three pixels.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qexport.c.cores import Work
+from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.kernels.products import LOOP
+from qexport.c.kernels.runs import Runs
+from qexport.c.kernels.windowed import Convolving
+from qexport.c.tables import Table
+
+SPACING = 13
+_LARGEST_FACTOR = (1 << 31 - 2 * SPACING) - 1
+_LARGEST_TOP_LANE = (1 << 63 - 4 * SPACING) - 2
+_FEWEST_CHANNELS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Kronecker(Convolving):
+    """The input channels are summed in `parts`, each small enough for the lanes."""
+
+    height: int
+    parts: int
+    seed: int
+    unroll: int
+
+    template = "kronecker"
+    label = "Kronecker, 10.7 bits a weight"
+    spacing = SPACING
+
+    @property
+    def band(self) -> int:
+        return self.height
+
+    @property
+    def depth(self) -> int:
+        """Channels in a part."""
+        return -(-self.x.channels // self.parts)
+
+    @property
+    def tiles(self) -> int:
+        return -(-(self.columns + 2) // 3)
+
+    @property
+    def input_rows(self) -> int:
+        return self.height + self.window.size[0] - 1
+
+    @property
+    def sources(self) -> list[Read]:
+        overread = (3 * self.tiles - self.columns - 2) * self.x.channels
+        return [self.window_read(self.conv.pad_value, None, overread)]
+
+    @property
+    def support(self) -> set[str]:
+        return {"long_mac"}
+
+    @property
+    def sums_bytes(self) -> int:
+        return 8 * self.filters * self.parts * self.height
+
+    @property
+    def scratch_bytes(self) -> int:
+        return self.sums_bytes + 4 * self.parts * self.depth * self.input_rows
+
+    def tables(self) -> dict[str, Table]:
+        words = np.einsum("ijcf,j->fci", self.conv.weights, 1 << SPACING * np.arange(3)[::-1])
+        words = np.pad(words, [(0, 0), (0, self.parts * self.depth - self.x.channels), (0, 0)])
+        return {"weights": Table(words.astype("int32"))}
+
+    def effort(self) -> Effort:
+        taps = self.window.size[0]
+        pack = Work(loads=4, simple=2 if self.core.dsp else 4) * self.input_rows + Work(loads=2) + LOOP
+        step = Work(loads=taps + self.input_rows, wide=taps * self.height)
+        part = Work(loads=3, simple=4) * self.height + LOOP * 2
+        finish = (self.group.epilogue.work + Work(simple=2)) * 3 + Work(loads=2, simple=7) * self.parts + LOOP
+        one_output = (step * self.depth + LOOP * (self.depth // self.unroll) + part) * self.parts
+        tile = pack * self.x.channels + (one_output + finish * self.height) * self.filters + LOOP * 12
+        code = pack + step * self.unroll + part + finish + LOOP * 14
+        weight_bytes = 4 * self.filters * self.parts * self.depth * taps
+        return Effort(tile * (self.tiles * len(self.calls)), code, weight_bytes, stack_bytes=96)
+
+
+def candidates(runs: Runs) -> Iterator[Kernel]:
+    layer, window = runs.layer, runs.layer.window
+    small = max(map(abs, layer.input_range + layer.weight_range)) <= _LARGEST_FACTOR
+    simple = window.stride == window.dilation == (1, 1) and layer.conv.groups == 1
+    if not (small and simple and window.size[0] <= 3 == window.size[1]) or layer.core.narrow:
+        return
+    low, high = min(layer.input_range[0], 0), max(layer.input_range[1], 0)
+    ends = layer.conv.weights * low, layer.conv.weights * high
+    least, most = np.minimum(*ends).sum(axis=0), np.maximum(*ends).sum(axis=0)
+    channels = layer.x.channels
+    for depth in sorted({-(-channels // parts) for parts in range(1, channels // _FEWEST_CHANNELS + 2)})[::-1]:
+        starts = np.arange(0, channels, depth)
+        lows, highs = np.add.reduceat(least, starts, axis=1), np.add.reduceat(most, starts, axis=1)
+        seed = -int(lows.sum(axis=0).min())
+        top_lane = max(highs[0].max(), -lows[0].min())
+        if seed + highs.sum(axis=0).max() < 1 << SPACING and top_lane <= _LARGEST_TOP_LANE:
+            for height in range(1, min(layer.rows, 3) + 1):
+                for unroll in {max(n for n in range(1, most_steps + 1) if depth % n == 0) for most_steps in (1, 4, 11)}:
+                    yield Kronecker(layer.group, layer.core, height, len(starts), seed, unroll)
+            return
