@@ -106,7 +106,14 @@ class Calibration:
         if isinstance(head.op, Linear) and not head.op.quantized:
             top = 2 ** (self.widths.of([head]).weights - 1) - 1
             source = self._narrow(head.inputs[0], head)
-            products = partial(Products, source, layer=head.layer, conv=head.op.conv, top=top)
+            products = partial(
+                Products,
+                source,
+                layer=head.layer,
+                conv=head.op.conv,
+                top=top,
+                floats=self.floats[head.inputs[0]],
+            )
             return Sum(head, products, nodes[1:], self._narrow)
         start, passed = (head.inputs[0], nodes) if continues_sums(head) else (head, nodes[1:])
         source = self._copied([head]) if start is head else self._values[start]

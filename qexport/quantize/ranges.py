@@ -8,7 +8,7 @@ import numpy as np
 from qexport.ir.arrays import Floats, Ints
 from qexport.real.functions import Round
 
-TAIL_SHARE = 0.6
+TAIL_SHARE = 0.7
 """Tails fall faster than an exponential, so this share of the headroom for one is enough. Found by trial."""
 SHORTEST_TAIL = 0.01
 """Of the mean peak, for samples whose peaks are all alike."""

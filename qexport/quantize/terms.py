@@ -79,6 +79,8 @@ class Products(Term):
 
     conv: Conv
     top: int
+    floats: Floats
+    """The float model's own version of the value."""
 
     @cached_property
     def steps(self) -> Floats:
@@ -92,9 +94,10 @@ class Products(Term):
     def settled(self, units: Floats) -> Settled:
         unit = units[self.route.target]
         steps = np.maximum(np.ceil(self.steps / unit), 1) * unit
-        codes = _ratio(self.value.data, self.grid.step)
+        codes, true_codes = (_ratio(x, self.grid.step) for x in (self.value.data, self.floats))
         per_code = (
-            rounded_weights(replace(self.conv, weights=self._per_code / steps), codes, self.top) * steps
+            rounded_weights(replace(self.conv, weights=self._per_code / steps), codes, true_codes, self.top)
+            * steps
         )
         weights = _ratio(per_code, self._by_input(self.grid.step) * self.route.gain)
         sums = self.value.then(Linear(replace(self.conv, weights=weights), quantized=True), self.layer)

@@ -12,9 +12,12 @@ from qexport.quantize.samples import spread
 BLOCK = 1024
 """Errors are traded within blocks of this many inputs, which keeps the time linear in the weights."""
 PATCH_VALUES = 1 << 23
-UNCLIPPED_TOP = 63
+UNCLIPPED_TOP = 7
+"""From 4 bits up, clipping gains nothing that trading errors does not."""
 DAMPING = 0.1
 """Distrust of correlations that few samples show, as a share of the mean variance."""
+PATCHES_PER_INPUT = 20
+"""With this many, the samples count for as much as the trained weights when these are refitted."""
 
 
 def weight_steps(weights: Floats, top: int) -> Floats:
@@ -30,13 +33,18 @@ def weight_steps(weights: Floats, top: int) -> Floats:
     return np.minimum(np.choose(np.argmin(errors, axis=0), options), widest)
 
 
-def rounded_weights(conv: Conv, codes: Floats, top: int) -> Floats:
-    """Whole numbers within ±top for `conv.weights`, which are in steps. `codes` are samples of the input."""
+def rounded_weights(conv: Conv, codes: Floats, true_codes: Floats, top: int) -> Floats:
+    """Whole numbers within ±top for `conv.weights`, which are in steps.
+
+    `codes` are samples of the input, and `true_codes` the same from the float model, unrounded.
+    """
     rows, columns, depth, filters = conv.weights.shape
     ideal = conv.weights.reshape(rows * columns * depth, conv.groups, -1).swapaxes(0, 1)
-    patches = _patches(conv, codes)
+    patches, misses = _patches(conv, codes), _patches(conv, true_codes - codes)
     blocks = [slice(start, start + BLOCK) for start in range(0, ideal.shape[1], BLOCK)]
-    rounded = np.hstack([_rounded_block(ideal[:, block], patches[..., block], top) for block in blocks])
+    rounded = np.hstack(
+        [_rounded_block(ideal[:, block], patches[..., block], misses[..., block], top) for block in blocks]
+    )
     return rounded.swapaxes(0, 1).reshape(rows, columns, depth, filters)
 
 
@@ -49,13 +57,17 @@ def _patches(conv: Conv, codes: Floats) -> Floats:
     return patches - patches.mean(axis=1, keepdims=True)
 
 
-def _rounded_block(ideal: Floats, patches: Floats, top: int) -> Floats:
+def _rounded_block(ideal: Floats, patches: Floats, misses: Floats, top: int) -> Floats:
     """`ideal` is (groups, inputs, filters). Inputs that vary most go first, with most help to come."""
-    covariance = (patches.swapaxes(1, 2) @ patches).astype(np.float64) / patches.shape[1]
+    _, count, inputs = patches.shape
+    covariance = (patches.swapaxes(1, 2) @ patches).astype(np.float64) / count
     variance = covariance.diagonal(axis1=1, axis2=2)
     order = np.argsort(-variance.sum(axis=0), kind="stable")
-    damping = DAMPING * variance.mean(axis=1) + 0.01
-    covariance = covariance + damping[:, None, None] * np.eye(len(order))
+    ridge = (variance.mean(axis=1) + 0.1)[:, None, None] * np.eye(inputs)
+    covariance = covariance + DAMPING * ridge
+    # Least squares first wins back what it can of the earlier layers' errors.
+    lost = patches.swapaxes(1, 2) @ (misses @ ideal.astype(np.float32)) / count
+    ideal = ideal + np.linalg.solve(covariance + PATCHES_PER_INPUT * inputs / count * ridge, lost)
     # Factored from the last input back, column k says how much of each earlier error weight k can undo.
     factor = np.linalg.cholesky(covariance[:, order[::-1, None], order[::-1]])[:, ::-1, ::-1]
     shares = (factor / factor.diagonal(axis1=1, axis2=2)[:, None]).swapaxes(1, 2).copy()

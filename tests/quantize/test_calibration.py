@@ -178,9 +178,16 @@ def test_rounding_errors_cancel_on_correlated_inputs():
     codes = RANDOM.normal(size=(500, 4)) @ RANDOM.normal(0, 20, (4, 40)) + RANDOM.normal(size=(500, 40))
     ideal = RANDOM.uniform(-6, 6, (1, 1, 40, 8))
     ours, nearest = (
-        np.std(codes @ (w - ideal)) for w in (rounded_weights(Conv(ideal), codes, 7), ideal.round())
+        np.std(codes @ (w - ideal)) for w in (rounded_weights(Conv(ideal), codes, codes, 7), ideal.round())
     )
     assert ours < nearest / 3
+
+
+def test_weights_make_up_for_an_input_that_arrives_too_small():
+    true_codes, ideal = RANDOM.normal(0, 40, (4000, 4)), np.full((1, 1, 4, 1), 50.0)
+    np.testing.assert_allclose(
+        rounded_weights(Conv(ideal), 0.8 * true_codes, true_codes, 127), 50 / 0.8, atol=2
+    )
 
 
 def test_the_example_autoencoder_on_digits_that_calibration_has_not_seen():
