@@ -24,6 +24,10 @@ Progress: TypeAlias = Callable[[int, int], None]
 """Told how many steps of a calibration are done, and of how many."""
 
 _KNOWN_ANSWERS = 3
+_STANDARD_HEADERS = (
+    "assert complex ctype errno features fenv float inttypes limits locale math memory setjmp signal"
+    " stdarg stdbool stddef stdint stdio stdlib string strings time wchar"
+)
 
 
 def compile_model(
@@ -45,7 +49,7 @@ def compile_model(
     reference = prepared.measured(lower.lower(prepared.model, prepared.formats, prepared.approximated))
     optimized = rewrite.optimize(reference)
 
-    name = identifier(settings.name or (Path(model).stem if is_path(model) else model.name))
+    name = identifier(settings.name) if settings.name else _default_name(model)
     artifacts = _back_ends(optimized, name, settings)
     manifest = describe(name, reference) | {"source": _source(model, real, settings)}
     manifest |= {target: artifact.manifest for target, artifact in artifacts.items()}
@@ -60,6 +64,12 @@ def is_path(model: Model) -> bool:
 def import_model(model: Model, weights: str | os.PathLike[str] | None) -> RealModel:
     description = reader.read(Path(model) if is_path(model) else model, Path(weights) if weights else None)
     return importer.import_model(description)
+
+
+def _default_name(model: Model) -> str:
+    """NAME.h goes on the include path, where signal.h would hide the C library's."""
+    name = identifier(Path(model).stem if is_path(model) else model.name)
+    return f"{name}_model" if name in _STANDARD_HEADERS.split() else name
 
 
 def _back_ends(program: Program, name: str, settings: Settings) -> dict[str, Artifact]:

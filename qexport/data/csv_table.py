@@ -22,7 +22,10 @@ def read_csv(path: Path) -> dict[str, Array]:
         raise QexportError("no line holds only numbers")
     if _is_column_numbers(*rows[start]) and not start:
         start += 1
-    header, rows = [cell.lower() for cell in rows[start - 1][1]] if start else [], rows[start:]
+    header, rows = (
+        [cell.lower().removeprefix("# ") for cell in rows[start - 1][1]] if start else [],
+        rows[start:],
+    )
     if not rows:
         raise QexportError("there is a header, but no samples")
     table = _numbers(rows)
@@ -36,8 +39,7 @@ def read_csv(path: Path) -> dict[str, Array]:
 
 def _rows(text: str) -> _Rows:
     """The cells of each line that has any, with the line's number."""
-    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if not line.lstrip().startswith("#")]
-    lines = [(n, line.strip(" ")) for n, line in lines if line.strip(',;\t "')]
+    lines = [(n, line.strip(" ")) for n, line in enumerate(text.splitlines(), 1) if line.strip(',;\t "')]
     sample = lines[-1][1] if lines else ""
     delimiter = next((mark for mark in ";\t, " if mark in sample), ",")
     rows = []

@@ -62,6 +62,8 @@ def read_trace(section: dict[str, Any], program: Program, raw: bytes) -> dict[in
         values = np.frombuffer(raw, stage["ctype"].removesuffix("_t"), count, position + _ROW_HEADER.size)
         position += _ROW_HEADER.size + values.nbytes
         if stage["node"] not in tensors:
-            tensors[stage["node"]] = np.ma.masked_all(program.graph.nodes[stage["node"]].size, np.int64)
+            tensors[stage["node"]] = np.ma.MaskedArray(
+                np.zeros(program.graph.nodes[stage["node"]].size, np.int64), True
+            )
         tensors[stage["node"]][first : first + count] = values
     return {node: values.reshape(1, *program.graph.nodes[node].shape) for node, values in tensors.items()}

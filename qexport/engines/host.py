@@ -18,8 +18,8 @@ from qexport.ir.arrays import Array, Ints
 from qexport.ir.program import Program
 from qexport.resources import CSIM
 
-# Optimizing takes time too. These are the estimated cycles in a batch from which each level pays.
-_LEVELS = {1e10: ["-O3", "-march=native"], 5e7: ["-O1"], 0: ["-O0"]}
+_CYCLES_WORTH_OPTIMIZING = 1e10
+"""In a whole batch. Below this, -O2 takes longer to compile than it saves."""
 
 
 def run(root: Path, section: dict[str, Any], program: Program, codes: Sequence[Array]) -> list[Ints]:
@@ -41,10 +41,8 @@ def _compile(
     work: Path, root: Path, section: dict[str, Any], program: Program, samples: int, traced: bool
 ) -> Path:
     compiler, *options = shlex.split(os.environ.get("CC") or "cc")
-    level = next(
-        flags for start, flags in _LEVELS.items() if samples * section["estimate"]["cycles"] >= start
-    )
-    options += [*level, "-shared", "-fPIC", "-pipe", *binding.bind(work, root, section, program, traced)]
+    level = "-O2" if samples * section["estimate"]["cycles"] > _CYCLES_WORTH_OPTIMIZING else "-Og"
+    options += [level, "-shared", "-fPIC", "-pipe", *binding.bind(work, root, section, program, traced)]
     library = work / "model.so"
     call(
         require(compiler, "gcc"),

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from qexport.folder.build import Build
+from qexport.ir.arrays import Ints
 from qexport.ir.graph import Graph, Tensor
 from qexport.ir.ops import Conv, Scan
-from qexport.ir.program import Layer
+from qexport.ir.program import Layer, Program
 from qexport.report.operations import Operand, operation_kind
 
 
@@ -41,31 +42,45 @@ class LayerFacts:
 
 @dataclass(frozen=True)
 class Product:
-    """A Conv, and how often it runs in one inference."""
+    """A Conv, with the weights that Keras has, and how often one inference uses each."""
 
     tensor: Tensor
-    op: Conv
-    repeats: int
+    weights: Ints
+    uses: int
 
 
-def products_by_layer(graph: Graph[Tensor]) -> dict[str, list[Product]]:
+def products_by_layer(program: Program) -> dict[str, list[Product]]:
+    transposed = {layer.name for layer in program.layers if "Transpose" in layer.kind}
+    outputs = {node.layer: node for node in program.graph.nodes}
     found = defaultdict(list)
-    for product in _products(graph, 1):
-        found[product.tensor.layer].append(product)
+    for product in _products(program.graph, 1):
+        layer = product.tensor.layer
+        found[layer].append(
+            _as_transposed(product, outputs[layer].channels) if layer in transposed else product
+        )
     return found
 
 
-def _products(graph: Graph[Tensor], repeats: int) -> Iterator[Product]:
+def _products(graph: Graph[Tensor], steps: int) -> Iterator[Product]:
     for node in graph.nodes:
         if isinstance(node.op, Conv):
-            yield Product(node, node.op, repeats)
+            yield Product(node, node.op.weights, steps * node.size // node.channels)
         elif isinstance(node.op, Scan):
             yield from _products(node.op.body, node.inputs[0].shape[0])
 
 
+def _as_transposed(product: Product, filters: int) -> Product:
+    """Each weight meets each input pixel once. With a stride, the Conv's kernel was filled up with zero taps."""
+    source, weights = product.tensor.inputs[0], product.weights
+    if product.tensor.channels > filters and product.tensor.channels % filters == 0:
+        taps = weights.reshape(*weights.shape[:3], -1, filters).swapaxes(2, 3)
+        weights = taps[taps.any(axis=(3, 4))] if weights.any() else weights
+    return Product(product.tensor, weights, source.size // source.channels)
+
+
 def layer_facts(build: Build) -> list[LayerFacts]:
     program = build.reference
-    products = products_by_layer(program.graph)
+    products = products_by_layer(program)
     outputs = {node.layer: node for node in program.graph.nodes}
     errors = {row["name"]: row["added_db"] for row in program.notes.get("calibration", {}).get("layers", [])}
     stages = defaultdict(list)
@@ -85,7 +100,7 @@ def layer_facts(build: Build) -> list[LayerFacts]:
             reason=layer.reason,
             shape=output.shape if output else None,
             activation_bits=Operand.of_tensor(output).bits if output else None,
-            **_arithmetic(products.get(layer.name, []), transposed="Transpose" in layer.kind),
+            **_arithmetic(products.get(layer.name, [])),
             kernels=list(dict.fromkeys(stage["kernel"] for stage in own)),
             flash=sum(stage["flash"] for stage in own) if own else None,
             ram=max((stage["ram"] for stage in own), default=None),
@@ -96,25 +111,17 @@ def layer_facts(build: Build) -> list[LayerFacts]:
     return [facts(layer) for layer in program.layers]
 
 
-def _arithmetic(products: list[Product], transposed: bool) -> dict[str, Any]:
+def _arithmetic(products: list[Product]) -> dict[str, Any]:
     operations: Counter[str] = Counter()
-    operands = [Operand.of_values(product.op.weights) for product in products]
+    operands = [Operand.of_values(product.weights) for product in products]
     for product, weights in zip(products, operands, strict=True):
         kind = operation_kind(weights, Operand.of_tensor(product.tensor.inputs[0]))
-        operations[kind] += _pixels(product.tensor, transposed) * product.op.weights.size * product.repeats
-    count = sum(product.op.weights.size for product in products)
+        operations[kind] += product.uses * product.weights.size
+    count = sum(product.weights.size for product in products)
     return {
         "weight_bits": max((weights.bits for weights in operands), default=None),
         "accumulator_bits": max((product.tensor.bits for product in products), default=None),
         "operations": dict(operations),
         "weights": count,
-        "sparsity": 1 - sum(int(np.count_nonzero(p.op.weights)) for p in products) / count if count else None,
+        "sparsity": 1 - sum(int(np.count_nonzero(p.weights)) for p in products) / count if count else None,
     }
-
-
-def _pixels(tensor: Tensor, transposed: bool) -> int:
-    """Each weight is used once per output pixel; in a transposed convolution, once per input pixel."""
-    layer = tensor.layer
-    while transposed and tensor.layer == layer:
-        tensor = tensor.inputs[0]
-    return tensor.size // tensor.channels

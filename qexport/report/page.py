@@ -14,8 +14,8 @@ from qexport.resources import render
 def html_page(build: Build, layers: Sequence[LayerFacts]) -> str:
     section = build.manifest.get("c")
     weights = {
-        name: np.concatenate([product.op.weights.ravel() for product in products])
-        for name, products in products_by_layer(build.reference.graph).items()
+        name: np.concatenate([product.weights.ravel() for product in products])
+        for name, products in products_by_layer(build.reference).items()
     }
     return render(
         "report/page.html.j2",

@@ -146,12 +146,11 @@ class Judge:
             return Check(name, True, f"equals the reference on {samples:,} samples{leeway}")
         # The guarantee speaks of logits, so probabilities count only where there is nothing else.
         worst = min([pair for pair in pairs if not pair.tolerance] or pairs, key=lambda pair: pair.decibels)
-        summary = f"differs from the reference on {wrong.sum():,} of {samples:,} samples"
-        summary += f", with signal to error {worst.decibels:.1f} dB"
+        ratio, spread = f"signal to error {worst.decibels:.1f} dB", f"{wrong.sum():,} of {samples:,} samples"
         if (wrong & self._strict).any():
             mismatch = _first_difference(pairs, int((wrong & self._strict).argmax()))
-            return Check(name, False, f"{summary}, but the build is exact", mismatch)
-        summary += f" (needs {self._needed_decibels:g})"
+            return Check(name, False, f"differs on {spread}, although the build is exact; {ratio}", mismatch)
+        summary = f"{ratio}, where {self._needed_decibels:g} is needed; {spread} are not equal"
         if worst.decibels >= self._needed_decibels:
             return Check(name, True, summary)
         sample = int(abs(worst.ours - worst.theirs).reshape(samples, -1).max(axis=1).argmax())

@@ -1,9 +1,10 @@
 """Keras itself, run to see what it computes."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -50,7 +51,7 @@ class Oracle:
 
             return watching
 
-        with ExitStack() as patches:
+        with ExitStack() as patches, _refusing("run the model"):
             for name, operation in self._operations.items():
                 if name in bypassed:
                     hook = "activation" if hasattr(operation, "activation") else "call"
@@ -116,20 +117,26 @@ def _load(path: Path, weights: str | os.PathLike[str] | None) -> Any:
     if not all(map(find_spec, ("keras", "qkeras", "tensorflow"))):
         raise MissingToolError("--model runs Keras, which is not installed: pip install 'qexport[keras]'")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    import keras
     from qkeras.utils import load_qmodel, quantized_model_from_json
 
-    try:
+    with _refusing(f"load {path}"):
         if path.suffix == ".json":
             model = quantized_model_from_json(path.read_text(encoding="utf-8"))
         else:
             model = load_qmodel(str(path), compile=False)
         if weights:
             model.load_weights(os.fspath(weights))
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0][:200]
-        raise QexportError(
-            f"Keras {keras.__version__} cannot load {path} ({cause}). Where the model does load, save its"
-            " inputs and outputs as x and y in an .npz file, and pass that as --data."
-        ) from None
     return model
+
+
+@contextmanager
+def _refusing(action: str) -> Iterator[None]:
+    """Keras 3 fails on many older models, with errors of every kind."""
+    try:
+        yield
+    except Exception as error:
+        cause = re.split(r"\.\s|\n", str(error).strip())[0]
+        raise QexportError(
+            f"this Keras cannot {action} ({cause}). Where the model does run, save its inputs and outputs"
+            " as x and y in an .npz file, and pass that as --data."
+        ) from error

@@ -136,3 +136,11 @@ def test_layer_names_stay_text(tmp_path):
     page = (tmp_path / "page.html").read_text()
     assert "&lt;b&gt;" in page
     assert "<b>" not in page
+
+
+def test_a_file_named_like_a_standard_header_does_not_hide_it(tmp_path):
+    qexport("build", shutil.copy(MLP, tmp_path / "signal.h5"), "-o", tmp_path, "--only", "c")
+    assert sorted(path.name for path in tmp_path.glob("c/*.h")) == [
+        "signal_model.h",
+        "signal_model_selftest.h",
+    ]

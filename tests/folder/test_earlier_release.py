@@ -1,4 +1,7 @@
-"""Folders that users have kept must go on working. Never regenerate the fixture; add a new one."""
+"""Folders that users have kept must go on working. After a release, add a fixture and change none.
+
+format_1 is an --only c build of an untrained QConv1D and QDense, with Keras's outputs for four samples.
+"""
 
 from pathlib import Path
 

@@ -11,7 +11,7 @@ from tests.support.tools import need_module
 need_module("qkeras")
 
 import keras  # noqa: E402
-from qkeras import QActivation, QConv2D, QDense, print_qstats, quantized_bits  # noqa: E402
+from qkeras import QActivation, QConv2D, QConv2DTranspose, QDense, QSimpleRNN, print_qstats, quantized_bits  # noqa: E402
 
 X = np.random.default_rng(0).integers(0, 16, (20, 6)) / 16
 
@@ -62,6 +62,17 @@ def test_part_of_a_model_is_compared_with_that_part(tmp_path, cut):
     assert keras_check(tmp_path, model=model).summary.startswith("equals")
 
 
+def test_a_stateful_model_is_compared_over_consecutive_calls(tmp_path):
+    widths = dict.fromkeys(["kernel", "recurrent", "bias", "state"], "quantized_bits(4,0,1,alpha=1)")
+    quantizers = {f"{role}_quantizer": text for role, text in widths.items()}
+    loop = QSimpleRNN(4, stateful=True, activation="quantized_tanh(4)", **quantizers)
+    model = keras.Sequential([keras.Input((1, 6), batch_size=2), QActivation("quantized_relu(4)"), loop])
+    qexport.build(model, tmp_path, only="c")
+    repeated = X[[0, 0, 0]]
+    assert len(np.unique(qexport.run(tmp_path, repeated), axis=0)) > 1
+    assert keras_check(tmp_path, repeated, model=model).summary.startswith("equals")
+
+
 def test_options_lost_in_saving_are_exposed_and_named(tmp_path):
     model = small_model(alpha="auto_po2", scale_axis=0)
     kernel = model.get_layer("inner").get_layer("hidden").kernel
@@ -80,7 +91,7 @@ def test_assert_bit_exact_passes_and_fails():
     assert_bit_exact(small_model("sigmoid"), X)
     assert_bit_exact(AUTOENCODER, digits(2), input_format="u8/256")
     floating = keras.Sequential([keras.Input((6,)), keras.layers.Dense(3, name="plain")])
-    with pytest.raises(AssertionError, match=r"keras: differs .*\nFirst difference: layer 'plain'"):
+    with pytest.raises(AssertionError, match=r"keras: signal to error .*\nFirst difference: layer 'plain'"):
         assert_bit_exact(floating, X, calibrate=X)
 
 
@@ -104,3 +115,10 @@ def test_operations_are_named_and_counted_as_qkeras_does(weights, inputs, capsys
     ((kind, count),) = qexport.inspect(model).layers[-1].operations.items()
     print_qstats(model)
     assert f"{count:<5} ({kind})" in capsys.readouterr().out
+
+
+def test_a_strided_transposed_convolution_counts_no_filler():
+    layer = QConv2DTranspose(6, 3, strides=2, kernel_quantizer="binary(alpha=1)", use_bias=False)
+    model = keras.Sequential([keras.Input((5, 5, 4)), QActivation("quantized_relu(4)"), layer])
+    facts = qexport.inspect(model).layers[-1]
+    assert (facts.operations, facts.sparsity) == ({"smux_1_4": 5 * 5 * 9 * 4 * 6}, 0)

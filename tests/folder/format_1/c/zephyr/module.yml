@@ -1,0 +1,4 @@
+name: qexport_tiny
+build:
+  cmake: zephyr
+  kconfig: zephyr/Kconfig
