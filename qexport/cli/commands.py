@@ -1,6 +1,7 @@
 """The five commands. Each hands its options to the verb of the same name."""
 
 import io
+import shlex
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -29,7 +30,7 @@ def build(output: Path, **options: Any) -> Outcome:
 
     def show() -> None:
         terminal.show_build(built)
-        terminal.say(f"Written to {output}. Check it with qexport verify.")
+        terminal.say(f"Next: qexport verify {shlex.quote(str(output))}")
 
     return Outcome(_facts(built), show)
 

@@ -70,7 +70,7 @@ def _products(graph: Graph[Tensor], steps: int) -> Iterator[Product]:
 
 
 def _as_transposed(product: Product, filters: int) -> Product:
-    """Each weight meets each input pixel once. With a stride, the Conv's kernel was filled up with zero taps."""
+    """Each weight meets each input pixel once. With a stride, the Conv also has zero taps as filler."""
     source, weights = product.tensor.inputs[0], product.weights
     if product.tensor.channels > filters and product.tensor.channels % filters == 0:
         taps = weights.reshape(*weights.shape[:3], -1, filters).swapaxes(2, 3)

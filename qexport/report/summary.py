@@ -25,10 +25,10 @@ def remarks(program: Program) -> Iterator[str]:
     layers = defaultdict(list)
     for layer in sorted(program.layers, key=lambda layer: layer.guarantee):
         if layer.reason:
-            layers[f"{layer.guarantee.label}: {layer.reason.rstrip('.')}."].append(layer.name)
-    for reason, names in list(layers.items())[:_LISTED]:
+            layers[layer.guarantee.label.capitalize(), layer.reason.rstrip(".")].append(layer.name)
+    for (level, reason), names in list(layers.items())[:_LISTED]:
         more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-        yield f"{', '.join(names[:_LISTED])}{more}: {reason}"
+        yield f"{level} in {', '.join(names[:_LISTED])}{more}: {reason}."
 
     if measured := program.notes.get("calibration"):
         agreement = measured["top1_agreement"]

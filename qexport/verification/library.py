@@ -112,7 +112,7 @@ class Judge:
         port, end = self.build.reference.outputs[index], self._source["outputs"][index]
         ours, final = port.real(self.outputs[index]), end["probability"]
         if not final:
-            if (theirs := logits if y is None else y) is not None:
+            if (theirs := y if logits is None else logits) is not None:
                 yield Pair(port.name, theirs, ours)
         elif self._source["logits"]:
             if logits is not None:

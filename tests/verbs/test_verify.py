@@ -117,6 +117,15 @@ def test_recorded_logits_are_held_to_equality(mlp, tmp_path, ends_in_logits):
     assert not qexport.verify(tmp_path / "out", {"x": X, "y": softmax(logits * 1.01)})
 
 
+def test_a_build_that_ends_early_takes_the_recorded_outputs_that_fit(mlp, tmp_path):
+    logits = qexport.run(mlp, X)
+    data = {"x": X, "logits": logits, "y": softmax(logits)}
+    qexport.build(MLP, tmp_path / "out", only="c", to_layer="dense2")
+    assert qexport.verify(tmp_path / "out", data).checks[-1].summary.startswith("equals")
+    qexport.build(MLP, tmp_path / "out", only="c", to_layer="act0")
+    assert qexport.verify(tmp_path / "out", data).skipped[0].startswith("Recorded outputs")
+
+
 def test_off_the_grid_the_signal_to_error_ratio_decides(tmp_path):
     qexport.build(AUTOENCODER, tmp_path, only="c", logits=True, input_format="u8/256")
     y = qexport.run(tmp_path, X[:2])
