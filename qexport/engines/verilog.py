@@ -9,7 +9,7 @@ from qexport.engines.tools import EngineError, call, require, workspace
 from qexport.ir.arrays import Ints
 from qexport.ir.program import Program
 from qexport.resources import render
-from qexport.verilog.ports import input_buses, output_buses
+from qexport.verilog.ports import Bus
 
 # Compiling the simulator takes far longer than running it.
 _QUICK_BUILD = "OPT_FAST=-O0 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"
@@ -18,7 +18,7 @@ _QUICK_BUILD = "OPT_FAST=-O0 OPT_GLOBAL=-O0 VM_PARALLEL_BUILDS=0"
 def run(root: Path, section: dict[str, Any], program: Program, codes: list[Ints]) -> list[Ints]:
     for tool in ("verilator", "make", "g++"):
         require(tool, tool)
-    inputs, outputs = input_buses(program), output_buses(program)
+    inputs, outputs = ([Bus(**bus) for bus in section[side]] for side in ("inputs", "outputs"))
     harness = render(
         "verilog/harness.cpp.j2",
         top=section["top"],

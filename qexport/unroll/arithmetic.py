@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from qexport.errors import UnsupportedError
 from qexport.ir.arrays import LIMIT
 from qexport.unroll.form import Form
-from qexport.unroll.graph import Choice, Lookup, Quotient, Sum, Word
+from qexport.unroll.graph import Choice, Field, Lookup, Quotient, Sum, Word
 from qexport.unroll.sharing import shared
 
 LARGEST_TABLE = 4096
@@ -19,20 +19,21 @@ _ENTRIES_PER_COMPARISON = 64
 class Arithmetic:
     layer: str
 
-    def word(self, form: Form, bounds: Form | None = None) -> Word:
-        """The form as one word. `bounds` is an equal form with a tighter range."""
+    def word(self, form: Form, bounds: tuple[int, int] | None = None) -> Word:
+        """The form as one word. `bounds` is its range, if the caller knows better than its terms show."""
         if list(form.terms.values()) == [1] and not form.constant:
             return next(iter(form.terms))
         reach = abs(form.constant) + sum(abs(f) * max(w.high, -w.low) for w, f in form.terms.items())
         if reach > LIMIT:
             advice = "Values must fit in 63 bits: quantize its input, or use fewer bits."
             raise UnsupportedError(self.layer, "value width", f"{reach.bit_length() + 1} bits", advice)
-        bounds = bounds or form
-        return Sum(self.layer, bounds.low, bounds.high, form.terms, form.constant)
+        low, high = bounds or (form.low, form.high)
+        return Sum(self.layer, low, high, form.terms, form.constant)
 
     def words(self, forms: Sequence[Form]) -> list[Word]:
         """Several forms, sharing adders."""
-        return [self.word(new, old) for new, old in zip(shared(forms, self.layer), forms, strict=True)]
+        sharing = shared(forms, self.layer)
+        return [self.word(new, (old.low, old.high)) for new, old in zip(sharing, forms, strict=True)]
 
     def settled(self, forms: Sequence[Form]) -> list[Form]:
         """Equal forms of one word at most, so that scaling one does not scale a whole sum."""
@@ -56,6 +57,24 @@ class Arithmetic:
             for new, old, shift in zip(sharing, forms, shifts, strict=True)
         ]
 
+    def clipped(self, form: Form, low: int, high: int) -> Form:
+        return self._quotient(form, form, 0, low, high, to_even=False)
+
+    def field(self, form: Form, shift: int, bits: int) -> Form:
+        """Some bits of a form that is never negative."""
+        if not form.terms:
+            return Form.of((form.constant >> shift) % (1 << bits))
+        return Form.of(Field(self.layer, 0, min(form.high >> shift, (1 << bits) - 1), self.word(form), shift))
+
+    def product(self, left: Form, right: Form) -> Form:
+        """Long multiplication: each bit of the left form lets one row through."""
+        digits, row = (Form.of(self.word(form - form.low)) for form in (left, right))
+        total = row * left.low + left * right.low
+        for place in range(digits.high.bit_length()):
+            total += self.choice(self.field(digits, place, 1), row, Form({}), 0, row.high) * (1 << place)
+        corners = [a * b for a in (left.low, left.high) for b in (right.low, right.high)]
+        return Form.of(self.word(total, (min(corners), max(corners))))
+
     def signs(self, forms: Sequence[Form]) -> list[Form]:
         """1 for each form that is at least zero, else 0."""
         shifts = [max(form.high, ~form.low).bit_length() for form in forms]
@@ -69,9 +88,14 @@ class Arithmetic:
         sources = (self.word(form) for form in (condition, if_one - offset, if_zero - offset))
         return Form.of(Choice(self.layer, low - offset, high - offset, *sources)) + offset
 
-    def larger(self, left: Form, right: Form) -> Form:
-        (left_wins,) = self.signs([left - right])
-        return self.choice(left_wins, left, right, max(left.low, right.low), max(left.high, right.high))
+    def largest(self, *forms: Form) -> Form:
+        """A balanced tree of comparisons."""
+        while len(forms) > 1:
+            left, right = forms[:2]
+            (left_wins,) = self.signs([left - right])
+            low, high = max(left.low, right.low), max(left.high, right.high)
+            forms = (*forms[2:], self.choice(left_wins, left, right, low, high))
+        return forms[0]
 
     def mapped(self, form: Form, function: Callable[[int], int]) -> Form:
         """Any function of a form that has few values, as a table."""
@@ -102,7 +126,7 @@ class Arithmetic:
         ]
 
     def _search(self, form: Form, thresholds: list[int], levels: list[int]) -> Form:
-        """A table if the form is narrow, and otherwise a binary search: one comparison per bit of the count."""
+        """A table if the form is narrow, or else a binary search: a comparison per bit of the count."""
         entries = math.prod(word.high - word.low + 1 for word in form.terms)
         if entries <= min(_ENTRIES_PER_COMPARISON * len(levels), LARGEST_TABLE):
             return self.mapped(form, lambda x: levels[bisect_right(thresholds, x)])
@@ -115,15 +139,16 @@ class Arithmetic:
         return self.mapped(count, lambda reached: levels[min(reached, len(thresholds))])
 
     def _quotient(self, form: Form, bounds: Form, shift: int, low: int, high: int, to_even: bool) -> Form:
+        """`bounds` is the form before it shared adders, when its terms showed its true range."""
         half = to_even << shift >> 1
         least, most = (_shifted(end + half, shift, to_even) for end in (bounds.low, bounds.high))
         if not shift and low <= least and most <= high:
-            return form if form.terms == bounds.terms else Form.of(self.word(form, bounds))
+            return form if form.terms == bounds.terms else Form.of(self.word(form, (bounds.low, bounds.high)))
         low, high = (min(max(end, low), high) for end in (least, most))
         # Counting from an even base keeps ties going the same way.
         base = _round_base(low & ~1 if to_even else low, high)
         offset = half - (base << shift)
-        source = self.word(form + offset, bounds + offset)
+        source = self.word(form + offset, (bounds.low + offset, bounds.high + offset))
         return Form.of(Quotient(self.layer, low - base, high - base, source, shift, to_even)) + base
 
 

@@ -1,7 +1,7 @@
 """From tensors to single integers. A tensor's value is an array of Forms, with a batch of one."""
 
 from collections.abc import Callable, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -14,8 +14,9 @@ from qexport.unroll.arithmetic import Arithmetic
 from qexport.unroll.digits import odd_part
 from qexport.unroll.form import Form
 from qexport.unroll.graph import AdderGraph, Incoming
+from qexport.unroll.probability import sigmoid, softmax
 
-_as_forms = np.frompyfunc(Form.of, 1, 1)
+_as_forms: Callable[[Array], Array] = np.frompyfunc(Form.of, 1, 1)
 
 
 @lru_cache(maxsize=1)
@@ -41,17 +42,22 @@ def _apply(node: Tensor, *inputs: Array) -> Array:
     )
     match op := node.op:
         case ops.Rescale():
-            return _by_pixel(lambda forms: _rescale(arithmetic, op, forms), *inputs)
+            return _by_pixel(partial(_rescale, arithmetic, op), *inputs)
         case ops.Steps():
             rows = (np.resize(a, (node.channels, a.shape[1])).tolist() for a in (op.thresholds, op.levels))
             tables = list(zip(*rows, strict=True))
-            return _by_pixel(lambda forms: arithmetic.steps(forms, tables), *inputs)
+            return _by_pixel(partial(arithmetic.steps, tables=tables), *inputs)
         case ops.Maximum():
-            return _largest(arithmetic, list(settled))
+            return _by_element(arithmetic.largest, *settled)
+        case ops.Multiply():
+            return _by_element(arithmetic.product, *settled)
         case ops.MaxPool(window=window):
-            (x,) = settled
-            taps = list(window.slide(x, node.min))
-            return _largest(arithmetic, [_as_forms(tap) for tap in taps]).reshape(1, *node.shape)
+            taps = map(_as_forms, window.slide(next(settled), fill=node.min))
+            return _by_element(arithmetic.largest, *taps).reshape(1, *node.shape)
+        case ops.Softmax():
+            return _by_pixel(partial(softmax, arithmetic, op), *settled)
+        case ops.Sigmoid():
+            return _by_element(partial(sigmoid, arithmetic, op), *settled)
         case ops.Add() | ops.Reshape() | ops.Concat() | ops.Pad():
             return op.evaluate(*inputs)
     # The rest are linear too, so the reference runs on Forms. They may read an element many times.
@@ -63,6 +69,11 @@ def _by_pixel(change: Callable[[Sequence[Form]], Sequence[object]], x: Array) ->
     return np.array([change(list(pixel)) for pixel in x.reshape(-1, x.shape[-1])], object).reshape(x.shape)
 
 
+def _by_element(combine: Callable[..., Form], *inputs: Array) -> Array:
+    elements = zip(*(x.flat for x in inputs), strict=True)
+    return np.array([combine(*forms) for forms in elements]).reshape(inputs[0].shape)
+
+
 def _rescale(arithmetic: Arithmetic, op: ops.Rescale, forms: Sequence[Form]) -> list[Form]:
     if _multiplies(op.multiplier):
         forms = arithmetic.settled(forms)
@@ -72,11 +83,3 @@ def _rescale(arithmetic: Arithmetic, op: ops.Rescale, forms: Sequence[Form]) -> 
 
 def _multiplies(factors: Ints) -> bool:
     return any(odd_part(factor) > 1 for factor in factors.tolist() if factor)
-
-
-def _largest(arithmetic: Arithmetic, candidates: list[Array]) -> Array:
-    """A balanced tree of comparisons."""
-    larger = np.frompyfunc(arithmetic.larger, 2, 1)
-    while len(candidates) > 1:
-        candidates = [*candidates[2:], larger(*candidates[:2])]
-    return candidates[0]

@@ -31,5 +31,6 @@ def luts_per_bit(factor: int) -> float:
     """The cost of adding factor * bit to a long sum: digit by digit, or in a table with four others."""
     if not factor:
         return 0.0
-    tabled = LUTS_PER_BIT + math.log2(odd_part(factor)) / 7
+    # Five terms share each further bit of a table, and tables are not always full.
+    tabled = LUTS_PER_BIT + math.log2(odd_part(factor)) / 4.5
     return min(tabled, LUTS_PER_BIT * len(signed_digits(factor)))

@@ -62,6 +62,18 @@ class Quotient(Word):
 
 
 @dataclass(frozen=True, eq=False, repr=False)
+class Field(Word):
+    """As many bits of source >> shift as this word has."""
+
+    source: Word
+    shift: int
+
+    @property
+    def sources(self) -> tuple[Word, ...]:
+        return (self.source,)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Lookup(Word):
     """values[index - index.low]. No value is negative."""
 

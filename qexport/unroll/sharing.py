@@ -7,15 +7,15 @@ from functools import cache
 import numpy as np
 
 from qexport.ir.arrays import Floats, Ints
-from qexport.unroll.digits import luts_per_bit, odd_part, signed_digits
+from qexport.unroll.digits import luts_per_bit, odd_part
 from qexport.unroll.form import Form
 from qexport.unroll.graph import Sum, Word
 
-_MOST_PARTS = 4
+_MOST_PARTS = 16
 _WIDEST_SHIFT = 7
 _RATIOS = np.array([sign * 2.0**k for k in range(-_WIDEST_SHIFT, _WIDEST_SHIFT + 1) for sign in (1, -1)])
 _DEEPEST = 3
-_LEAST_GAIN = 0.5
+_LEAST_GAIN = 0.1
 
 
 def shared(forms: Sequence[Form], layer: str) -> list[Form]:
@@ -43,11 +43,11 @@ def shared(forms: Sequence[Form], layer: str) -> list[Form]:
 def _parts(factor: int) -> tuple[tuple[int, int, float, float], ...]:
     """What can be split off a factor: (part, its odd part, LUTs per bit saved, LUTs per bit it costs)."""
     powers = [sign << k for k in range(factor.bit_length() + 1) for sign in (1, -1)]
-    digits = [p for p in powers if len(signed_digits(factor - p)) < len(signed_digits(factor))]
-    savings = {part: luts_per_bit(factor) - luts_per_bit(factor - part) for part in [factor, *digits] if part}
-    best = sorted(savings, key=lambda part: -savings[part])[:_MOST_PARTS]
-    parts = [(part, odd_part(part), savings[part], luts_per_bit(part)) for part in best]
-    return (*parts, *[(0, 0, 0.0, 0.0)] * (_MOST_PARTS - len(parts)))
+    candidates = [factor, *powers, *(factor - power for power in powers)]
+    savings = {part: luts_per_bit(factor) - luts_per_bit(factor - part) for part in candidates if part}
+    useful = [part for part, saving in savings.items() if saving > 0]
+    useful.sort(key=lambda part: luts_per_bit(part) / 2 - savings[part])
+    return tuple((part, odd_part(part), savings[part], luts_per_bit(part)) for part in useful[:_MOST_PARTS])
 
 
 class _Matrix:
@@ -59,7 +59,8 @@ class _Matrix:
         self.rows: list[dict[int, int]] = [{} for _ in forms]
         self.spans = np.array([float(word.high - word.low) for word in self.words])
         self.depths = np.zeros(len(self.words), np.int64)
-        self.parts = np.zeros((4, len(forms), 2 * len(self.words), _MOST_PARTS))
+        slots = max(len(_parts(factor)) for form in forms for factor in form.terms.values())
+        self.parts = np.zeros((4, len(forms), 2 * len(self.words), slots))
         columns = {word: column for column, word in enumerate(self.words)}
         for row, form in enumerate(forms):
             for word, factor in form.terms.items():
@@ -128,7 +129,10 @@ class _Matrix:
 
     def _set(self, row: int, column: int, factor: int) -> None:
         self.rows[row][column] = factor
-        self.parts[:, row, column] = np.transpose(_parts(factor))
+        slots = self.parts[:, row, column].T
+        parts = _parts(factor)[: len(slots)]
+        slots[:] = 0
+        slots[: len(parts)] = parts or 0
 
 
 def _bits(spans: Floats) -> Floats:

@@ -4,7 +4,7 @@ from qexport.verilog.netlist import LUT_INPUTS, Bit, Difference, Netlist, Select
 
 
 def estimate_luts(netlist: Netlist) -> int:
-    """One for each bit of logic, and for each place of a chain that has two operands. Inverters are left out."""
+    """One for each bit of logic, and for each place of a chain that has two operands."""
     luts, absorbed = 0, set[Bit]()
     for cell in netlist.cells:
         if isinstance(cell, Difference):

@@ -4,41 +4,23 @@ A carry chain spends a LUT on each place, and a plain adder uses two of its six 
 is a row of small tables instead: five bits in, their weighted sum out, inside the chain's own LUTs. So
 three LUTs remove five bits from the heap, where plain adders remove three.
 
-The other operand has to be plain wires: a lane, which adds one row after another. A tall heap runs
-several lanes side by side, and their results make the next, lower heap.
+The other operand has to be plain wires: a lane, which adds one row after another. One lane is smallest
+and slowest, so a tall heap first runs several side by side, until it is low enough for one to finish.
 """
 
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
 
-from qexport.unroll.digits import LUTS_PER_BIT, luts_per_bit, odd_part, signed_digits, trailing_zeros
-from qexport.verilog.netlist import LUT_INPUTS, ONE, ZERO, Bit, Bits, add, deepest, look_up, padded
+from qexport.unroll.digits import LUTS_PER_BIT, trailing_zeros
+from qexport.verilog.netlist import ONE, ZERO, Bit, Bits, add, deepest, look_up, padded
+from qexport.verilog.packing import TABLE_INPUTS, Group, Term, best_group, room, worth
 
-_TABLE_INPUTS = LUT_INPUTS - 1
-_WIDEST_TABLE = 7
-_LARGEST_FACTOR = 31
+# Heights are in LUTs per place, which is also the number of rows that the terms fill.
 _ROWS_PER_LANE = 3
-_TOLERATED_WASTE = 30
-
-
-class _Term(NamedTuple):
-    """bit * odd * 2**place."""
-
-    odd: int
-    place: int
-    bit: Bit
-
-
-class _Group(NamedTuple):
-    """Terms that one table adds up."""
-
-    gain: float
-    """The LUTs that the terms are worth, less those that the table takes."""
-    width: int
-    terms: list[_Term]
+_FINAL_HEIGHT = 3 + LUTS_PER_BIT
+_TOLERATED_WASTE = 0.1
 
 
 @dataclass
@@ -47,7 +29,7 @@ class _Row:
     carry: Bit
     logic: list[Bit] = field(default_factory=list)
     most: int = 0
-    """The largest value of `logic`, in the heap's units."""
+    """The most that the row adds, in units of the heap's lowest place."""
 
     @property
     def end(self) -> int:
@@ -59,18 +41,22 @@ def total(terms: Iterable[tuple[Bit, int]], constant: int, width: int) -> Bits:
     heap = _Heap(width, constant)
     for bit, factor in terms:
         heap.put(bit, factor)
-    lanes = math.inf
-    while lanes > 1:
-        lanes = min(heap.lanes(), lanes - 1)
-        heap.reduce(int(lanes))
-    return heap.result()
+    height = math.inf
+    while _FINAL_HEIGHT + LUTS_PER_BIT < heap.height < height:
+        height = heap.height
+        heap.lower(math.ceil((height - _FINAL_HEIGHT) / _ROWS_PER_LANE))
+    return heap.finish()
 
 
 class _Heap:
     def __init__(self, width: int, constant: int) -> None:
         self.width = width
         self.constant = constant % (1 << width)
-        self.places: list[list[_Term]] = [[] for _ in range(width)]
+        self.places: list[list[Term]] = [[] for _ in range(width)]
+
+    @property
+    def height(self) -> float:
+        return max(map(worth, self.places), default=0)
 
     def put(self, bit: Bit, factor: int) -> None:
         factor %= 1 << self.width
@@ -78,63 +64,82 @@ class _Heap:
             self.constant = (self.constant + factor) % (1 << self.width)
         elif bit != ZERO and factor:
             place = trailing_zeros(factor)
-            self.places[place].append(_Term(factor >> place, place, bit))
+            self.places[place].append(Term(factor >> place, place, bit))
 
-    def lanes(self) -> int:
-        height = max((sum(luts_per_bit(term.odd) for term in terms) for terms in self.places), default=0)
-        if height <= _ROWS_PER_LANE + LUTS_PER_BIT:
-            return 1
-        return max(math.ceil(height / (_ROWS_PER_LANE + LUTS_PER_BIT)), 3)
+    def lower(self, lane_count: int) -> None:
+        """Brings each place down to the final height, counting what the lanes give back."""
+        lanes = [self._take_lane(0) for _ in range(lane_count)]
+        target = max(_FINAL_HEIGHT - lane_count * LUTS_PER_BIT, 0)
+        rows: list[_Row] = []
+        for place, terms in enumerate(self.places):
+            while worth(terms) > target:
+                group = best_group(self.places, place)
+                # Plain bits that make a poor table can wait for the lanes' results to join them.
+                if group.gain < -_TOLERATED_WASTE and all(term.odd == 1 for term in terms):
+                    break
+                self._extend(rows, place, group)
+        for turn, lane in enumerate(lanes):
+            for place, bit in enumerate(self._run(lane, rows[turn::lane_count])):
+                self.put(bit, 1 << place)
 
-    def result(self) -> Bits:
-        """Once no place has two bits. A constant may be left in the top place, where it flips the bit."""
-        bits = [terms[0].bit if terms else ZERO for terms in self.places]
-        return tuple(~bit if self.constant >> place & 1 else bit for place, bit in enumerate(bits))
-
-    def reduce(self, lane_count: int) -> None:
-        """With one lane, nothing is left over."""
-        busy = (p for p, terms in enumerate(self.places) if sum(t.odd for t in terms) + self._has_one(p) > 1)
-        start = next(busy, self.width)
+    def finish(self) -> Bits:
+        crowded = (
+            p for p, terms in enumerate(self.places) if sum(t.odd for t in terms) + self._has_one(p) > 1
+        )
+        start = next(crowded, self.width)
+        low = [terms[0].bit if terms else ZERO for terms in self.places[:start]]
         left = [term for terms in self.places[start:] for term in terms]
-        if len(left) < _TABLE_INPUTS:
-            self._remove(left)
-            for place, bit in enumerate(self._table(start, _Group(0, self.width - start, left))[0], start):
-                self.put(bit, 1 << place)
-            return
-        lanes = [self._take_lane(start) for _ in range(lane_count)]
-        rows = self._take_rows(start, _TOLERATED_WASTE if lane_count > 1 else math.inf)
-        for turn, wires in enumerate(lanes):
-            most = sum(1 << place for place, bit in enumerate(wires) if bit != ZERO)
-            for row in sorted(rows[turn::lane_count], key=lambda row: deepest(row.logic)):
-                most += row.most + ((row.carry != ZERO) << row.start)
-                end = min(most.bit_length(), self.width)
-                logic = padded(row.logic, end - row.start)
-                wires[row.start : end] = add(tuple(wires[row.start : end]), logic, row.carry)
-            for place, bit in enumerate(wires):
-                self.put(bit, 1 << place)
+        if len(left) < TABLE_INPUTS:
+            high, _ = self._table(start, Group(self.width - start, left))
+        else:
+            lane, rows = self._take_lane(start), list[_Row]()
+            for place in range(start, self.width):
+                while self.places[place] or self._has_one(place):
+                    self._extend(rows, place, best_group(self.places, place))
+            high = self._run(lane, rows)[start:]
+        # What is left of the constant causes no carry that is kept.
+        return tuple(~bit if self.constant >> place & 1 else bit for place, bit in enumerate((*low, *high)))
+
+    def _run(self, lane: Bits, rows: list[_Row]) -> Bits:
+        """Each adder is only as wide as the sum so far can get."""
+        most = sum(1 << place for place, bit in enumerate(lane) if bit != ZERO)
+        for row in sorted(rows, key=lambda row: deepest(row.logic)):
+            most += row.most
+            end = min(most.bit_length(), self.width)
+            added = add(lane[row.start : end], padded(row.logic, end - row.start), row.carry)
+            lane = lane[: row.start] + added + lane[end:]
+        return lane
+
+    def _extend(self, rows: list[_Row], place: int, group: Group) -> None:
+        """Puts the group in the first row with room. If none has, starts a row, whose carry takes a bit."""
+        if row := next((row for row in rows if row.end <= place), None):
+            for term in group.terms:
+                self.places[term.place].remove(term)
+            bits, most = self._table(place, group)
+            row.logic += [*[ZERO] * (place - row.end), *bits]
+            row.most += most << place
+        else:
+            carry = self._take_carry(place)
+            rows.append(_Row(place, carry, most=(carry != ZERO) << place))
+
+    def _table(self, place: int, group: Group) -> tuple[Bits, int]:
+        """The group's sum, with as much of the constant as there is room for, and its largest value."""
+        terms = sorted(group.terms, key=lambda term: term.factor(place))
+        factors = tuple(term.factor(place) for term in terms)
+        share, spare = 0, room(group.width, self.width - place) - sum(factors)
+        for power in (1 << k for k in range(group.width)):
+            if self.constant >> place & power and share + power <= spare:
+                share += power
+        self.constant -= share << place
+        sums = _sums(factors, share)
+        return look_up([term.bit for term in terms], sums, group.width), sums[-1]
 
     def _has_one(self, place: int) -> bool:
+        """Whether the constant has to be added here. In the top place it only flips the result."""
         return place < self.width - 1 and bool(self.constant >> place & 1)
 
-    def _take_lane(self, start: int) -> list[Bit]:
-        return [ZERO] * start + [self._take_wire(place) for place in range(start, self.width)]
-
-    def _take_rows(self, start: int, tolerated_waste: float) -> list[_Row]:
-        """From the lowest place up, tables go to the first row that has room."""
-        rows: list[_Row] = []
-        for place in range(start, self.width):
-            while self.places[place] or (self._has_one(place) and tolerated_waste == math.inf):
-                group = self._best_group(place)
-                if group.gain < -tolerated_waste:
-                    break
-                if row := next((row for row in rows if row.end <= place), None):
-                    self._remove(group.terms)
-                    bits, most = self._table(place, group)
-                    row.logic += [*[ZERO] * (place - row.end), *bits]
-                    row.most += most << place
-                else:
-                    rows.append(_Row(place, self._take_carry(place)))
-        return rows
+    def _take_lane(self, start: int) -> Bits:
+        return tuple(self._take_wire(place) if place >= start else ZERO for place in range(self.width))
 
     def _take_carry(self, place: int) -> Bit:
         if self._has_one(place):
@@ -145,62 +150,11 @@ class _Heap:
     def _take_wire(self, place: int) -> Bit:
         """The earliest bit that a chain can take as it is, with no factor and no inverter."""
         plain = [term for term in self.places[place] if term.odd == 1 and not term.bit.inverted]
-        earliest = sorted(plain, key=lambda term: term.bit.depth)[:1]
-        self._remove(earliest)
-        return earliest[0].bit if earliest else ZERO
-
-    def _remove(self, terms: list[_Term]) -> None:
-        for term in terms:
-            self.places[term.place].remove(term)
-
-    def _best_group(self, place: int) -> _Group:
-        """The best table whose lowest place is `place`. That place goes first, and costly factors."""
-        best = _Group(-math.inf, 1, [])
-        candidates: list[_Term] = []
-        for width in range(1, min(_WIDEST_TABLE, self.width - place) + 1):
-            candidates += self.places[place + width - 1]
-            candidates.sort(key=lambda term: (term.place > place, -term.odd, term.place))
-            terms = _fill(candidates, place, self._room(place, width))
-            gain = sum(luts_per_bit(term.odd) for term in terms) - width
-            if terms and terms[0].place == place and gain > best.gain:
-                best = _Group(gain, width, terms)
-        return best
-
-    def _room(self, place: int, width: int) -> float:
-        """Nothing above the heap's top place is kept, so a table that reaches it may overflow."""
-        return (1 << width) - 1 if place + width < self.width else math.inf
-
-    def _table(self, place: int, group: _Group) -> tuple[Bits, int]:
-        """The group's sum, with as much of the constant as there is room for, and its largest value."""
-        terms = sorted(group.terms, key=lambda term: term.odd << term.place)
-        factors = tuple(term.odd << term.place - place for term in terms)
-        share = 0
-        for power in (1 << k for k in range(group.width)):
-            if self.constant >> place & power and sum(factors) + share + power <= self._room(
-                place, group.width
-            ):
-                share += power
-        self.constant -= share << place
-        sums = _sums(factors, share)
-        return look_up([term.bit for term in terms], sums, group.width), sums[-1]
-
-
-def _fill(candidates: list[_Term], place: int, room: float) -> list[_Term]:
-    """As many terms as fit, and among those the earliest."""
-    factors = [term.odd << term.place - place for term in candidates]
-    smallest = sorted(factors)[:_TABLE_INPUTS]
-    while sum(smallest) > room:
-        smallest.pop()
-    terms = []
-    for term, factor in zip(candidates, factors, strict=True):
-        if not smallest:
-            break
-        dropped = factor if factor in smallest else smallest[-1]
-        if factor + sum(smallest) - dropped <= room:
-            terms.append(term)
-            smallest.remove(dropped)
-            room -= factor
-    return terms
+        if not plain:
+            return ZERO
+        earliest = min(plain, key=lambda term: term.bit.depth)
+        self.places[place].remove(earliest)
+        return earliest.bit
 
 
 @cache
@@ -209,15 +163,3 @@ def _sums(factors: tuple[int, ...], constant: int) -> tuple[int, ...]:
     for factor in factors:
         sums += [earlier + factor for earlier in sums]
     return tuple(sums)
-
-
-@cache
-def pieces(factor: int) -> tuple[int, ...]:
-    """The factor as a sum of those that a table can hold."""
-    if odd_part(factor) <= _LARGEST_FACTOR and luts_per_bit(factor) < LUTS_PER_BIT * len(
-        signed_digits(factor)
-    ):
-        return (factor,)
-    digits = signed_digits(factor)
-    piece = sum(digit for digit in digits if abs(digit) <= 8 * abs(digits[0]))
-    return (piece, *pieces(factor - piece)) if factor != piece else (piece,)

@@ -25,8 +25,7 @@ class Statement(NamedTuple):
     width: int
     operands: list[list[Slice]]
     """Each is a concatenation, highest first."""
-    tables: tuple[int, ...] = ()
-    """Positions in Listing.tables, highest bit first."""
+    table: int | None = None
 
 
 @dataclass
@@ -40,8 +39,8 @@ class Listing:
     def __init__(self, netlist: Netlist, input_names: list[str], stage_depth: int) -> None:
         self.depth = max((cell.depth for cell in netlist.cells), default=0)
         self.latency = max(-(-self.depth // stage_depth), 1) if stage_depth else 0
-        self.tables: dict[tuple[int, int], int] = {}
-        """The distinct truth tables, as (entries, bits), and their numbers."""
+        self.tables: dict[tuple[int, ...], int] = {}
+        """The entries of each distinct table, and its number."""
         self._stages = _stages(netlist, stage_depth, max(self.latency - 1, 0))
         self._names = dict(zip(netlist.inputs, input_names, strict=True))
         self._names |= {cell: f"{cell.kind[0]}{number}" for number, cell in enumerate(netlist.cells)}
@@ -87,11 +86,8 @@ class Listing:
 
     def _statement(self, cell: Signal) -> Statement:
         operands = [self._slices(bits, self._stages[cell]) for bits in cell.operands]
-        tables: tuple[int, ...] = ()
-        if isinstance(cell, Table):
-            keys = ((1 << len(cell.index), column) for column in reversed(cell.columns))
-            tables = tuple(self.tables.setdefault(key, len(self.tables)) for key in keys)
-        return Statement(cell.kind, self._names[cell], cell.width, operands, tables)
+        table = self.tables.setdefault(cell.entries, len(self.tables)) if isinstance(cell, Table) else None
+        return Statement(cell.kind, self._names[cell], cell.width, operands, table)
 
     def _register(self, signal: Signal, stage: int) -> Statement:
         live = tuple(Bit(signal, position) for position in sorted(self._live[signal, stage]))

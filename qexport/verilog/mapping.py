@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 from qexport.ir.program import Program
 from qexport.unroll import unroll
-from qexport.unroll.graph import Choice, Incoming, Lookup, Quotient, Sum, Word
+from qexport.unroll.graph import Choice, Field, Incoming, Lookup, Quotient, Sum, Word
 from qexport.verilog import netlist
-from qexport.verilog.heap import pieces, total
+from qexport.verilog.heap import total
 from qexport.verilog.netlist import Bit, Bits, Netlist, Signal, at_least, constant, padded, select
+from qexport.verilog.packing import pieces
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ def map_to_bits(program: Program) -> Netlist:
     # A sum whose bits are read as a plain binary number has to start from a round base.
     aligned: dict[Word, int] = defaultdict(int)
     demands = [(word, width) for port, width in zip(graph.outputs, widths, strict=True) for word in port]
-    for word, places in demands + [demand for word in graph.words for demand in _demands(word)]:
+    demands += [demand for word in graph.words for demand in _demands(word)]
+    for word, places in demands:
         aligned[word] = max(aligned[word], places)
 
     result, numbers = Netlist(ports), dict[Word, _Number]()
@@ -43,7 +45,7 @@ def map_to_bits(program: Program) -> Netlist:
 def _demands(word: Word) -> list[tuple[Word, int]]:
     """The sources of which `word` needs true binary digits, and how many."""
     match word:
-        case Quotient():
+        case Quotient() | Field():
             return [(word.source, word.shift + word.bits)]
         case Choice():
             return [(word.condition, 1), (word.if_one, word.bits), (word.if_zero, word.bits)]
@@ -56,7 +58,7 @@ def _number(word: Word, numbers: dict[Word, _Number], ports: tuple[Signal, ...],
             start = word.position * word.bits
             bits = tuple(Bit(ports[word.port], position) for position in range(start, start + word.bits))
             raw = _from_binary(bits, signed=word.low < 0)
-            return _Number(_clipped(raw, word, word.bits), raw.base)
+            return _clipped(raw, word, raw.base)
         case Sum():
             return _sum(
                 [(numbers[source], f) for source, f in word.terms.items()], word.constant, word, aligned
@@ -67,7 +69,11 @@ def _number(word: Word, numbers: dict[Word, _Number], ports: tuple[Signal, ...],
             remainder, bits = bits[: word.shift], bits[word.shift :]
             if word.even_if_exact:
                 bits = select(netlist.any_set(remainder), bits[:1], (netlist.ZERO,)) + bits[1:]
-            return _Number(_clipped(_Number(bits, source.base >> word.shift), word, word.bits, 0), 0)
+            return _clipped(_Number(bits, source.base >> word.shift), word, 0)
+        case Field():
+            return _Number(
+                _binary(numbers[word.source], word.source, word.shift + word.bits)[word.shift :], 0
+            )
         case Lookup():
             index, last = numbers[word.index], len(word.values) - 1
             entries = (index.base + i - word.index.low for i in range(1 << len(index.bits)))
@@ -80,7 +86,7 @@ def _number(word: Word, numbers: dict[Word, _Number], ports: tuple[Signal, ...],
 
 
 def _sum(terms: list[tuple[_Number, int]], offset: int, word: Word, aligned: int) -> _Number:
-    """With `aligned` places, the base is a multiple of 2**aligned. With none, it is whatever costs nothing."""
+    """The base is a multiple of 2**aligned. If `aligned` is 0, it is the one that needs no constant added."""
     weighted = []
     for number, factor in terms:
         offset += number.base * factor
@@ -90,7 +96,7 @@ def _sum(terms: list[tuple[_Number, int]], offset: int, word: Word, aligned: int
             weighted += [(bit, abs(piece) << place) for place, bit in enumerate(bits)]
             offset += min(piece, 0) * ((1 << len(bits)) - 1)
     if aligned:
-        base = word.low >> aligned << aligned
+        base = min(word.low, offset) >> aligned << aligned
         return _Number(total(weighted, offset - base, (word.high - base).bit_length()), base)
     if not max(weighted, key=lambda term: term[1])[0].inverted:
         return _Number(total(weighted, 0, (word.high - offset).bit_length()), offset)
@@ -114,17 +120,16 @@ def _from_binary(bits: Bits, signed: bool) -> _Number:
         return _Number(bits, 0)
     # One real inverter, for all readers, keeps the sign a plain wire that a chain can take.
     sign = bits[-1]
-    flipped = netlist.Table(1, sign.depth, (sign,), (0b01,)).bits if sign.signal else (~sign,)
+    flipped = netlist.Table(1, sign.depth, (sign,), (1, 0)).bits if sign.signal else (~sign,)
     return _Number(bits[:-1] + flipped, -1 << len(bits) - 1)
 
 
-def _clipped(number: _Number, word: Word, width: int, base: int | None = None) -> Bits:
-    """The number within the word's range, counted from `base`, which is its own unless given."""
-    base = number.base if base is None else base
+def _clipped(number: _Number, word: Word, base: int) -> _Number:
+    """The number within the word's range. `base` differs from its own only above the word's bits."""
     over = at_least(number.bits, word.high + 1 - number.base)
     under = ~at_least(number.bits, word.low - number.base)
-    capped = select(over, constant(word.high - base, width), number.bits[:width])
-    return select(under, constant(word.low - base, width), capped)
+    ends = select(under, constant(word.low - base, word.bits), constant(word.high - base, word.bits))
+    return _Number(select(netlist.any_set((over, under)), ends, number.bits[: word.bits]), base)
 
 
 def _collect(result: Netlist, bits: Bits, layer: str) -> None:

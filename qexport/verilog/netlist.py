@@ -52,8 +52,7 @@ ONE = ~ZERO
 @dataclass(frozen=True, eq=False, repr=False)
 class Table(Signal):
     index: Bits
-    columns: tuple[int, ...]
-    """For each bit of the result, its truth table: bit i of the number answers index i."""
+    entries: tuple[int, ...]
 
     @property
     def operands(self) -> tuple[Bits, ...]:
@@ -117,21 +116,29 @@ def look_up(index: Sequence[Bit], values: Sequence[int], width: int) -> Bits:
     """The low bits of values[index]. Those that are constants, or bits of the index, cost nothing."""
     live = [place for place, bit in enumerate(index) if bit.signal]
     if len(live) < len(index):
-        entries = [sum(1 << place for place, bit in enumerate(index) if bit == ONE)]
+        reachable = [sum(1 << place for place, bit in enumerate(index) if bit == ONE)]
         for place in live:
-            entries += [entry | 1 << place for entry in entries]
-        index, values = [index[place] for place in live], [values[entry] for entry in entries]
-    columns = _columns(tuple(values), width)
-    known = dict(zip((0, *_columns(range(len(values)), len(index))), (ZERO, *index), strict=True))
-    known |= {column ^ (1 << len(values)) - 1: ~bit for column, bit in known.items()}
-    new = tuple(dict.fromkeys(column for column in columns if column not in known))
-    known |= zip(new, Table(len(new), deepest(index), tuple(index), new).bits, strict=True)
-    return tuple(known[column] for column in columns)
+            reachable += [i | 1 << place for i in reachable]
+        index, values = [index[place] for place in live], [values[i] for i in reachable]
+    sources, entries = _table_plan(tuple(values), width)
+    table = Table(max(entries).bit_length(), deepest(index), tuple(index), entries)
+    choices = (ZERO, *index, *inverted((ZERO, *index)), *table.bits)
+    return tuple(choices[source] for source in sources)
 
 
 @cache
-def _columns(values: Sequence[int], width: int) -> tuple[int, ...]:
-    return tuple(sum((value >> bit & 1) << i for i, value in enumerate(values)) for bit in range(width))
+def _table_plan(values: tuple[int, ...], width: int) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """Where each bit comes from (zero, the index, their inverses or a new table), and that table."""
+
+    def columns(numbers: Sequence[int], bits: int) -> list[tuple[int, ...]]:
+        return [tuple(number >> bit & 1 for number in numbers) for bit in range(bits)]
+
+    free = [(0,) * len(values), *columns(range(len(values)), len(values).bit_length() - 1)]
+    free += [tuple(1 - bit for bit in column) for column in free]
+    wanted = columns(values, width)
+    new = list(dict.fromkeys(column for column in wanted if column not in free))
+    entries = tuple(sum(column[i] << bit for bit, column in enumerate(new)) for i in range(len(values)))
+    return tuple((free + new).index(column) for column in wanted), entries
 
 
 def select(condition: Bit, if_one: Bits, if_zero: Bits) -> Bits:

@@ -1,9 +1,11 @@
 """The files of verilog/: the module, its testbench and a Makefile."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 
 from qexport.artifact import Artifact
 from qexport.ir.arrays import Ints
+from qexport.ir.ops import Probability
 from qexport.ir.program import Program
 from qexport.options import HlsOptions
 from qexport.resources import render
@@ -27,19 +29,20 @@ def generate(program: Program, name: str, options: HlsOptions, vectors: list[Int
         testbench: render("verilog/testbench.v.j2", samples=samples, **context),
         "verilog/Makefile": render("verilog/Makefile.j2", **context),
     }
-    adders, luts = sum(isinstance(cell, Difference) for cell in netlist.cells), estimate_luts(netlist)
-    timing = f"latency {listing.latency} clocks" if listing.latency else "combinational"
     manifest = {
         "sources": [source],
         "top": top,
         "testbench": testbench,
+        "inputs": [asdict(bus) for bus in inputs],
+        "outputs": [asdict(bus) for bus in outputs],
         "stage_depth": options.stage_depth,
         "latency": listing.latency,
-        "adders": adders,
+        "adders": sum(isinstance(cell, Difference) for cell in netlist.cells),
         "depth": listing.depth,
-        "estimate": {"luts": luts, "flip_flops": listing.flip_flops},
-        "summary": [f"{adders:,} adders, {listing.depth} deep, {timing}; about {luts:,} LUTs (estimate)"],
+        "estimate": {"luts": estimate_luts(netlist), "flip_flops": listing.flip_flops},
     }
+    if any(isinstance(node.op, Probability) for node in program.graph.nodes):
+        manifest["summary"] = ["probabilities take thousands of LUTs each; --logits leaves them out"]
     return Artifact(files, manifest)
 
 
