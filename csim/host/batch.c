@@ -62,7 +62,7 @@ int harness_batch(const char *inputs, char *outputs, long samples, int trace_fd)
     if (child < 0) return HARNESS_NO_RESOURCES;
     if (child == 0) {
         /* Python's handlers mean nothing here. */
-        static const int signals[] = {SIGINT, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
+        static const int signals[] = {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
         for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) signal(signals[i], SIG_DFL);
         _exit(run_samples(inputs, outputs, samples, trace_fd));
     }

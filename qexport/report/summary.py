@@ -55,10 +55,15 @@ def c_summary(section: dict[str, Any]) -> list[str]:
 
 
 def hls_summary(section: dict[str, Any]) -> list[str]:
+    folded = (
+        "estimated: {cycles:,} cycles per inference, set by {bottleneck}; {memory_bits:,} memory bits;"
+        " {multipliers:,} multipliers"
+    )
     return [
         "{top}() in {sources[0]}, with {interface} ports, for {part} at {clock:g} ns".format_map(section),
-        "estimated: {cycles:,} cycles per inference, set by {bottleneck}; {memory_bits:,} memory bits;"
-        " {multipliers:,} multipliers".format_map(section["estimate"]),
+        "unrolled, for one result per clock"
+        if section["unrolled"]
+        else folded.format_map(section["estimate"]),
     ]
 
 

@@ -53,3 +53,12 @@ def test_commands_succeed_in_order(page, tmp_path):
         text=True,
     )
     assert done.returncode == 0, done.stdout[-2000:] + done.stderr[-2000:]
+
+
+def test_the_python_example_runs(tmp_path):
+    need_board("cortex-m4")
+    (code,) = re.findall(
+        r"^```python\n(.*?)^```", (REPOSITORY / "docs/commands.md").read_text(), re.DOTALL | re.MULTILINE
+    )
+    shutil.copytree(REPOSITORY / "examples", tmp_path / "examples")
+    subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)

@@ -6,7 +6,7 @@ import pytest
 import qexport
 from qexport.testing import assert_bit_exact
 from tests.support.examples import AUTOENCODER, MLP, digits
-from tests.support.tools import need_module
+from tests.support.tools import need_module, need_program
 
 need_module("qkeras")
 
@@ -71,6 +71,29 @@ def test_a_stateful_model_is_compared_over_consecutive_calls(tmp_path):
     repeated = X[[0, 0, 0]]
     assert len(np.unique(qexport.run(tmp_path, repeated), axis=0)) > 1
     assert keras_check(tmp_path, repeated, model=model).summary.startswith("equals")
+
+
+def test_several_inputs_and_outputs_keep_their_order(tmp_path):
+    left, right = keras.Input((6,), name="z"), keras.Input((2,), name="a")
+    joined = keras.layers.Concatenate()([left, right])
+    model = keras.Model([left, right], [keras.layers.Softmax()(joined), keras.layers.ReLU()(right)])
+    built = qexport.build(model, tmp_path, only="c", input_format=["u8/16", "s16/4"])
+    assert [port["ctype"] for port in built.manifest["inputs"]] == ["uint8_t", "int16_t"]
+    x = [X, X[:, :2] * 16 - 8]
+    assert np.array_equal(qexport.run(tmp_path, x, engine="c")[1], x[1].clip(0))
+    y0, y1 = map(np.asarray, model(x))
+    assert keras_check(tmp_path, x, model=model).passed
+    assert keras_check(tmp_path, {"x0": x[0], "x1": x[1], "y0": y0, "y1": y1}).passed
+    assert not keras_check(tmp_path, {"x0": x[0], "x1": x[1], "y0": y0, "y1": y1 + 1}).passed
+
+
+def test_an_unrolled_build_is_simulated_and_synthesized(tmp_path):
+    need_program("verilator", "verilator")
+    need_program("yosys", "yosys")
+    qexport.build(small_model(), tmp_path, only="hls", hls_cycles=1)
+    passed = [check.name for check in qexport.verify(tmp_path).checks if check.passed]
+    assert passed == ["files", "hls", "verilog"]
+    assert qexport.bench(tmp_path).verilog["luts"] > 0
 
 
 def test_options_lost_in_saving_are_exposed_and_named(tmp_path):
