@@ -46,6 +46,7 @@ def _import_call(call: Call, args: list[Any], kwargs: dict[str, Any], keras_majo
     options, keywords = Options(call.name, call.config), Options(call.name, kwargs)
     layer = Layer(call.name, call.kind, options, list(call.weights), args, keywords, keras_major)
     keywords.choice("training", False, advice="Call the layer without it: only inference is compiled.")
+    options.choice("lora_rank", 0, advice="Merge the LoRA weights into the kernel of a plain layer first.")
     try:
         with np.errstate(all="ignore"):
             result = _input(layer) if call.kind == "InputLayer" and not args else importer_of(layer)(layer)

@@ -2,18 +2,29 @@
 
 import math
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from qexport.importer.layer import Importer, Layer
 from qexport.importer.options import Options
-from qexport.importer.quantizers import HARD_SIGMOID, QUANTIZERS, SMOOTH_SIGMOID, TO_SIGNED, Chain, hard_swish
+from qexport.importer.quantizers import (
+    HARD_SIGMOID,
+    LARQ_QUANTIZERS,
+    QUANTIZERS,
+    SMOOTH_SIGMOID,
+    TO_SIGNED,
+    Chain,
+    hard_swish,
+)
 from qexport.importer.scale_search import Quantized, search_for
 from qexport.importer.spec import Spec, read_spec
 from qexport.ir.arrays import Array, Floats
 from qexport.ir.graph import Node
-from qexport.real.functions import SIGMOID, TANH, Affine, Clip, Curve, Leaky, Quantizer
+from qexport.real.functions import SIGMOID, TANH, Affine, Clip, Curve, Leaky, Quantizer, Staircase
 from qexport.real.ops import RealSoftmax
+
+_EDGE_ERROR = 2.0**-21
 
 
 def _elu(name: str, alpha: float, scale: float = 1.0) -> Curve:
@@ -34,6 +45,7 @@ ACTIVATIONS: dict[str, Chain] = {
     "sigmoid": [SIGMOID],
     "tanh": [TANH],
     "hard_tanh": [Clip(-1.0, 1.0)],
+    "hard_sigmoid": [Affine(1 / 6, 0.5), Clip(0.0, 1.0)],
     "smooth_sigmoid": SMOOTH_SIGMOID,
     "smooth_tanh": [*SMOOTH_SIGMOID, TO_SIGNED],
     "elu": [_elu("elu", 1.0)],
@@ -46,6 +58,7 @@ ACTIVATIONS: dict[str, Chain] = {
     "softplus": [Curve("softplus", lambda x: np.logaddexp(x, 0))],
     "softsign": [Curve("softsign", lambda x: x / (1 + abs(x)))],
 }
+_QKERAS_NAMESAKES = {"hard_sigmoid": HARD_SIGMOID, "hard_tanh": [*HARD_SIGMOID, TO_SIGNED]}
 
 
 def activation(layer: Layer, key: str = "activation") -> Callable[[Node], Node]:
@@ -88,16 +101,26 @@ def quantize(layer: Layer, key: str, weights: Array, is_kernel: bool = False) ->
             if chain:
                 raise layer.options.refusal(key, "Use a quantizer.", spec.name)
             return None
-        values, on_grid = weights.astype(np.float64), False
-        for function in chain:
-            on_grid |= isinstance(function, Quantizer)
-            values = function.evaluate(values)
-            # Keras works in float32 on its way to a code. What scales the codes after that stays exact.
-            values = values if on_grid else values.astype(np.float32).astype(np.float64)
-        quantized = Quantized(values, next((f.inexact for f in chain if isinstance(f, Affine)), ""))
+        quantized = _through(chain, weights)
     if quantized.values.shape != weights.shape or not np.isfinite(quantized.values).all():
         raise layer.options.refusal(key, "Its scale does not suit these weights.", _with_alpha(spec))
     return quantized
+
+
+def _through(chain: Chain, weights: Array) -> Quantized:
+    values, on_grid, inexact = weights.astype(np.float64), False, ""
+    for function in chain:
+        match function:
+            case Affine(inexact=cause) if cause:
+                inexact = cause
+            case Staircase(inexact=cause) if cause:
+                lower, upper = (function.evaluate(values * (1 + sign * _EDGE_ERROR)) for sign in (-1, 1))
+                inexact = inexact if np.array_equal(lower, upper) else cause
+        on_grid |= isinstance(function, Quantizer)
+        values = function.evaluate(values)
+        # Keras works in float32 on its way to a code. What scales the codes after that stays exact.
+        values = values if on_grid else values.astype(np.float32).astype(np.float64)
+    return Quantized(values, inexact)
 
 
 def _chain(layer: Layer, key: str, spec: Spec) -> Chain:
@@ -106,10 +129,12 @@ def _chain(layer: Layer, key: str, spec: Spec) -> Chain:
         raise layer.options.refusal(key, advice, f"{spec.module}.{spec.name}")
     if spec.name in QUANTIZERS:
         chain = QUANTIZERS[spec.name](spec.options)
+    elif spec.name in _QKERAS_NAMESAKES and _is_from_qkeras(layer, spec):
+        chain = _QKERAS_NAMESAKES[spec.name]
+    elif spec.name == "hard_sigmoid" and layer.keras_major < 3:
+        chain = [Affine(0.2, 0.5), Clip(0.0, 1.0)]
     elif spec.name in ACTIVATIONS:
         chain = ACTIVATIONS[spec.name]
-    elif spec.name == "hard_sigmoid":
-        chain = _hard_sigmoid(layer, spec)
     elif spec.name in FUNCTION_LAYERS:
         chain = FUNCTION_LAYERS[spec.name](spec.options)
     elif spec.name == "bernoulli":
@@ -121,21 +146,12 @@ def _chain(layer: Layer, key: str, spec: Spec) -> Chain:
     return chain
 
 
-def _hard_sigmoid(layer: Layer, spec: Spec) -> Chain:
-    """QKeras, Keras 2 and Keras 3 each give this name another slope.
-
-    Most Keras 3 layers save any function but Keras's own with its module. Elsewhere the class decides.
-    """
+def _is_from_qkeras(layer: Layer, spec: Spec) -> bool:
+    """Most Keras 3 layers save any function but Keras's own with its module. Elsewhere the class decides."""
     if spec.module:
-        from_qkeras = not spec.module.startswith("keras")
-    else:
-        saves_modules = layer.keras_major >= 3 and not layer.kind.endswith(("Activation", "Pooling2D"))
-        from_qkeras = layer.is_qkeras and not saves_modules
-    return HARD_SIGMOID if from_qkeras else keras_hard_sigmoid(layer)
-
-
-def keras_hard_sigmoid(layer: Layer) -> Chain:
-    return [Affine(1 / 6 if layer.keras_major >= 3 else 0.2, 0.5), Clip(0.0, 1.0)]
+        return not spec.module.startswith("keras")
+    saves_modules = layer.keras_major >= 3 and not layer.kind.endswith(("Activation", "Pooling2D"))
+    return layer.is_qkeras and not saves_modules
 
 
 def _relu(options: Options) -> Chain:
@@ -158,6 +174,14 @@ FUNCTION_LAYERS: dict[str, Callable[[Options], Chain]] = {
 
 def _function_layer(layer: Layer) -> Node:
     return layer.chain(layer.input, FUNCTION_LAYERS[layer.kind](layer.options))
+
+
+def _quantizer_layer(layer: Layer) -> Node:
+    """Larq's quantizers are layers too."""
+    serialized = {"class_name": layer.kind, "config": {key: layer.options.get(key) for key in layer.options}}
+    return activation(replace(layer, options=Options(layer.name, {"class": serialized})), "class")(
+        layer.input
+    )
 
 
 def _prelu(layer: Layer) -> Node:
@@ -183,6 +207,7 @@ LAYERS: dict[str, Importer] = {
     "Activation": lambda layer: activation(layer)(layer.input),
     "QActivation": lambda layer: activation(layer)(layer.input),
     **dict.fromkeys(FUNCTION_LAYERS, _function_layer),
+    **dict.fromkeys(LARQ_QUANTIZERS, _quantizer_layer),
     "PReLU": _prelu,
     "Softmax": lambda layer: softmax(layer, layer.input, layer.options.axes("axis", len(layer.input.shape))),
 }

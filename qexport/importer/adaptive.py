@@ -4,8 +4,8 @@ import numpy as np
 
 from qexport.importer.layer import Importer, Layer
 from qexport.importer.options import Options
-from qexport.importer.powers_of_two import log2
 from qexport.importer.quantizers import MOST_BITS, QUANTIZERS
+from qexport.importer.scale_search import log2
 from qexport.ir.arrays import Array
 from qexport.ir.graph import Node
 from qexport.real.functions import Clip

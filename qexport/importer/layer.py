@@ -17,6 +17,8 @@ from qexport.reader.limits import check_limit
 from qexport.reader.weights import WRONG_WEIGHTS
 from qexport.real.functions import Affine
 
+EPSILON = np.float32(1e-7)
+"""Keras's default. It is a global that no file records."""
 INT8_DENSE = ("Dense", "int8_from_float32")
 
 
@@ -67,11 +69,11 @@ class Layer:
     def refusal(self, setting: str, value: object, advice: str) -> UnsupportedError:
         return UnsupportedError(self.name, setting, value, advice)
 
-    def wrapped(self, key: str, allowed: list[str]) -> "Layer":
+    def wrapped(self, key: str, allowed: list[str], advice: str) -> "Layer":
         """The layer that is the value of this one's setting `key`. It takes from the same weights."""
         entry = Entry.of(self.options.get(key))
         if entry.kind not in allowed:
-            raise self.options.refusal(key, f"Use one of {', '.join(allowed)}.", entry.kind)
+            raise self.options.refusal(key, advice, entry.kind)
         return replace(self, kind=entry.kind, options=self.options.inner(key, entry.config))
 
     def weight(self, role: str, *shape: int) -> Array:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qexport.importer.activations import quantize
-from qexport.importer.layer import Importer, Layer
-from qexport.importer.powers_of_two import EPSILON
+from qexport.importer.layer import EPSILON, Importer, Layer
 from qexport.ir.arrays import Array, Floats, Shape
 from qexport.ir.graph import Node
 

@@ -21,6 +21,7 @@ _SETTINGS = {
     "newshape": "shape", "perm": "axes", "paddings": "pad_width", "clip_value_min": "x_min",
     "clip_value_max": "x_max", "alpha": "negative_slope", "slice_spec": "key", "keep_dims": "keepdims",
     "squeeze_dims": "axis", "num_or_size_splits": "sizes", "x2": "y",
+    "num_split": "indices_or_sections",
 }  # fmt: skip
 _CONSTANT_INPUT = {"reshape": "shape", "transpose": "axes", "pad": "pad_width"}
 """What a graph node's constant input means, where it is not an operand or the axis."""

@@ -210,6 +210,17 @@ def _no_op(options: Options) -> Chain:
     return []
 
 
+LARQ_QUANTIZERS: dict[str, Callable[[Options], Chain]] = {
+    "SteSign": _sign,
+    "ApproxSign": _sign,
+    "SwishSign": _sign,
+    "SteHeaviside": lambda _: [_two_levels(above(0.0), 0.0)],
+    "SteTern": _ste_tern,
+    "DoReFa": _dorefa,
+    "DoReFaQuantizer": _dorefa,
+    "NoOp": _no_op,
+    "NoOpQuantizer": _no_op,
+}
 QUANTIZERS: dict[str, Callable[[Options], Chain]] = {
     "quantized_bits": _quantized_bits,
     "quantized_linear": _quantized_linear,
@@ -226,13 +237,5 @@ QUANTIZERS: dict[str, Callable[[Options], Chain]] = {
     "stochastic_ternary": _ternary,
     "binary_sigmoid": lambda _: [*HARD_SIGMOID, _two_levels(above(0.5), 0.0)],
     "binary_tanh": lambda _: [*HARD_SIGMOID, _two_levels(above(0.5), -1.0)],
-    "SteSign": _sign,
-    "ApproxSign": _sign,
-    "SwishSign": _sign,
-    "SteHeaviside": lambda _: [_two_levels(above(0.0), 0.0)],
-    "SteTern": _ste_tern,
-    "DoReFa": _dorefa,
-    "DoReFaQuantizer": _dorefa,
-    "NoOp": _no_op,
-    "NoOpQuantizer": _no_op,
+    **LARQ_QUANTIZERS,
 }

@@ -88,6 +88,7 @@ _STEPS: dict[str, tuple[Callable[..., list[Node]], int]] = {
 }
 _CELLS = [f"{prefix}{kind}Cell" for kind in _STEPS for prefix in ("", "Q")]
 _KINDS = [*(cell.removesuffix("Cell") for cell in _CELLS), "RNN"]
+_ADVICE = "Use one SimpleRNN, LSTM or GRU, plain or from QKeras."
 
 
 def _sequence_and_states(layer: Layer) -> tuple[Node, list[Node]]:
@@ -105,7 +106,7 @@ def _run(layer: Layer, sequence: Node, first_states: list[Node], backwards: bool
     options.ignore("unroll", "zero_output_for_mask", "use_cudnn")
     options.choice("time_major", False)
     sequences, returns_state, stateful = map(options.flag, ("return_sequences", "return_state", "stateful"))
-    cell = layer.wrapped("cell", _CELLS) if layer.kind == "RNN" else layer
+    cell = layer.wrapped("cell", _CELLS, _ADVICE) if layer.kind == "RNN" else layer
     cell.options.ignore("dropout", "recurrent_dropout", "implementation")
     step, state_count = _STEPS[cell.kind.removeprefix("Q").removesuffix("Cell")]
     units = cell.options.integer("units")
@@ -139,9 +140,11 @@ def _recurrent(layer: Layer) -> list[Node]:
 
 def _bidirectional(layer: Layer) -> list[Node]:
     sequence, states = _sequence_and_states(layer)
-    forward = layer.wrapped("layer", _KINDS)
+    forward = layer.wrapped("layer", _KINDS, _ADVICE)
     # Keras 2 saves no backward layer if it is a copy of the forward one.
-    backward = layer.wrapped("backward_layer" if layer.options.get("backward_layer") else "layer", _KINDS)
+    backward = layer.wrapped(
+        "backward_layer" if layer.options.get("backward_layer") else "layer", _KINDS, _ADVICE
+    )
     backward.options.ignore("go_backwards")
     flipped, half = forward.options.flag("go_backwards"), len(states) // 2
     ahead, *ahead_states = _run(forward, sequence, states[:half], flipped)

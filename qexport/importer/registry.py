@@ -28,7 +28,9 @@ _PER_VECTOR = [
 
 def _time_distributed(layer: Layer) -> Node | list[Node]:
     """Layers that work along the last axis need no telling that there are steps."""
-    inner = layer.wrapped("layer", [*_PER_VECTOR, "Flatten"])
+    inner = layer.wrapped(
+        "layer", [*_PER_VECTOR, "Flatten"], "Wrap a dense layer, an activation, Dropout or Flatten."
+    )
     if inner.kind == "Flatten":
         inner.options.choice("data_format", "channels_last")
         steps = layer.input.shape[0]

@@ -1,6 +1,8 @@
 """Dense layers that scale each input row at run time: Keras-MML's, and Keras's own int8."""
 
 import math
+from dataclasses import replace
+from operator import itemgetter
 
 import numpy as np
 
@@ -10,8 +12,11 @@ from qexport.importer.layer import Importer, Layer
 from qexport.importer.linear import Parameter, add_bias, apply_kernel, read_bias
 from qexport.ir.arrays import Array, Floats
 from qexport.ir.graph import Node
+from qexport.ir.ops import Concat
 from qexport.ir.window import Window
 from qexport.real.ops import RowScaledDense
+
+_MOST_ROWS = 64
 
 
 def _kernel_and_bias(layer: Layer) -> tuple[Array, Parameter | None]:
@@ -27,7 +32,7 @@ def _steps(layer: Layer, scale: Array) -> Floats:
 
 def _dense_mml(layer: Layer) -> Node:
     kernel, bias = _kernel_and_bias(layer)
-    gain = layer.weight("gain", len(kernel)).astype(np.float64)
+    gain = layer.weight("gain", *layer.input.shape).astype(np.float64)
     if layer.weights:
         codes, scale = kernel, layer.weight("kernel scale")
     else:
@@ -39,8 +44,23 @@ def _dense_mml(layer: Layer) -> Node:
             f"layer {layer.name!r} has lost its weight scale: Keras-MML corrupts it on saving a model that "
             "was loaded from a .keras file. Use the file that was saved after training."
         )
-    y = layer.emit(RowScaledDense(codes.astype(np.int64), np.full(codes.shape[1], step), gain), layer.input)
-    return activation(layer)(add_bias(layer, y, bias))
+    dense = RowScaledDense(codes.astype(np.int64), np.full(codes.shape[1], step))
+    return activation(layer)(add_bias(layer, _with_gains(layer, dense, gain.reshape(-1, len(codes))), bias))
+
+
+def _with_gains(layer: Layer, dense: RowScaledDense, gains: Floats) -> Node:
+    """Keras-MML learns a gain for each element of the input. Rows with gains of their own run apart."""
+    x = layer.input
+    if (gains == gains[0]).all():
+        return layer.emit(replace(dense, rms_gain=gains[0]), x)
+    if len(gains) > _MOST_ROWS:
+        raise layer.refusal("input shape", x.shape, f"Use at most {_MOST_ROWS} rows, or flatten the input.")
+    rows = layer.reshape(x, gains.shape)
+    results = [
+        layer.emit(replace(dense, rms_gain=gain), layer.view(rows, itemgetter(i)))
+        for i, gain in enumerate(gains)
+    ]
+    return layer.reshape(layer.emit(Concat(0), *results), dense.shape(x.shape))
 
 
 def int8_dense(layer: Layer) -> Node:

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from qexport.importer.layer import EPSILON
 from qexport.importer.options import Options
-from qexport.importer.powers_of_two import EPSILON, log2
 from qexport.importer.quantizers import bits_and_top, code_range
 from qexport.importer.spec import Spec
 from qexport.ir.arrays import Array, Floats
@@ -25,6 +25,11 @@ class Quantized:
     values: Floats
     inexact: str = ""
     """Set where Keras's float32 could arrive at other values: the cause."""
+
+
+def log2(x: Array) -> Array:
+    """As QKeras takes it, in float32."""
+    return np.log(x, dtype=np.float64).astype(np.float32) / np.float32(math.log(2))
 
 
 class _Search:

@@ -65,7 +65,7 @@ def read_spec(owner: Options, key: str) -> Spec | None:
 
 def _spec(owner: Options, key: str, name: str, settings: dict[str, Any]) -> Spec:
     options = owner.inner(key, settings)
-    options.ignore("dtype", *_TRAINING_ONLY)
+    options.ignore("dtype", "batch_input_shape", *_TRAINING_ONLY)
     options.choice("qnoise_factor", 1, advice="It mixes in unquantized values: finish training with 1.")
     options.choice("training", False)
     return Spec(name, options)

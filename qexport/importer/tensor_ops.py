@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from qexport.importer import merging
-from qexport.importer.activations import ACTIVATIONS, FUNCTION_LAYERS, keras_hard_sigmoid, softmax
+from qexport.importer.activations import ACTIVATIONS, FUNCTION_LAYERS, softmax
 from qexport.importer.layer import Importer, Layer
 from qexport.importer.options import Options
 from qexport.importer.pooling import pool
@@ -96,6 +96,7 @@ def _reshape(layer: Layer) -> Node:
 
 
 def _transpose(layer: Layer) -> Node:
+    layer.options.ignore("conjugate")
     rank = len(layer.input.shape)
     batch, *order = (
         axis % (rank + 1) - 1 for axis in layer.options.integers("axes", rank + 1, low=-rank - 1)
@@ -199,7 +200,9 @@ OPERATIONS: dict[str, Importer] = {
     "identity": lambda layer: layer.input,
     "relu": lambda layer: layer.chain(layer.input, FUNCTION_LAYERS["ReLU"](layer.options)),
     "leaky_relu": lambda layer: layer.emit(Leaky(layer.options.number("negative_slope", 0.2)), layer.input),
-    "hard_sigmoid": lambda layer: layer.chain(layer.input, keras_hard_sigmoid(layer)),
     "softmax": _softmax,
-    **{name: _activation(name) for name in ("relu6", "sigmoid", "tanh", "silu", "softplus", "softsign")},
+    **{
+        name: _activation(name)
+        for name in ("relu6", "sigmoid", "hard_sigmoid", "tanh", "silu", "softplus", "softsign")
+    },
 }

@@ -1,89 +1,90 @@
 """From a model's config and weights to one list of calls, with nested models opened up."""
 
+from dataclasses import dataclass
 from typing import Any
 
 from qexport.errors import QexportError, UnsupportedError
+from qexport.ir.arrays import Array
 from qexport.reader.config import MODELS, PRUNING_WRAPPER, Edge, Entry
 from qexport.reader.description import Call, Description, Source
 from qexport.reader.limits import check_limit
 from qexport.reader.variables import layer_weights
 from qexport.reader.weights import Weights
-from qexport.reader.wiring import Step, leaves, map_leaves, wire
+from qexport.reader.wiring import Wiring, leaves, map_leaves, wire
+
+
+@dataclass(frozen=True, eq=False)
+class _Model:
+    wiring: Wiring
+    contents: dict[str, "_Model | list[Array]"]
+    """For each layer's name, the model that it is or the weights that it has."""
 
 
 def describe(architecture: dict[str, Any], weights: Weights, keras_major: int) -> Description:
-    model = Entry.of(architecture)
-    if model.kind not in MODELS:
+    entry = Entry.of(architecture)
+    if entry.kind not in MODELS:
         raise QexportError(
-            f"the model is a {model.kind!r}, whose graph exists only as Python code. "
+            f"the model is a {entry.kind!r}, whose graph exists only as Python code. "
             "Build it with keras.Sequential or keras.Model(inputs, outputs)."
         )
     flattener = _Flattener(keras_major)
-    outputs = flattener.expand(model, weights, None, ())
-    return Description(list(flattener.calls.values()), flattener.inputs, outputs, keras_major)
+    model = flattener.load(entry, weights, depth=0)
+    inputs = [flattener.add(Call(x.name, x.kind, x.config, [], [], {})) for x in model.wiring.inputs]
+    outputs = flattener.expand(model, inputs, scope="")
+    return Description(list(flattener.calls.values()), inputs, outputs, keras_major)
 
 
 class _Flattener:
     def __init__(self, keras_major: int) -> None:
-        self.keras_major = keras_major
         self.calls: dict[str, Call] = {}
-        self.inputs: list[Source] = []
-        self._steps = 0
-        self._weights_seen: dict[tuple[str, str], Weights] = {}
+        self._keras_major = keras_major
+        self._call_count = 0
+        self._first_weights: dict[tuple[str, str], Weights] = {}
 
-    def expand(
-        self, model: Entry, weights: Weights, arguments: list[Source] | None, scope: tuple[str, ...]
-    ) -> list[Source]:
-        """Add one call of `model`, and give its outputs. The outermost model has no arguments."""
-        check_limit("levels of nested models", len(scope))
-        layers = model.parts
-        self._steps += len(layers)
-        check_limit("layer calls", self._steps)
-        distinct = {layer.name: layer for layer in layers}  # A Sequential lists a shared layer at each use.
-        shares = dict(zip(distinct, weights.split(list(distinct.values())), strict=True))
-        shares = {name: self._shared(distinct[name], share) for name, share in shares.items()}
-        wiring = wire(model, layers, self.keras_major)
-        if arguments is None:
-            self.inputs = arguments = [
-                self._add(Call(e.name, e.kind, e.config, [], [], {})) for e in wiring.inputs
-            ]
-        nested = {(entry.name, 0): [source] for entry, source in zip(wiring.inputs, arguments, strict=True)}
-        plain: dict[tuple[str, int], str] = {}
+    def load(self, model: Entry, weights: Weights, depth: int) -> _Model:
+        check_limit("levels of nested models", depth)
+        parts = model.parts
+        # A Sequential lists a shared layer at each use.
+        layers = list({layer.name: layer for layer in parts}.values())
+        contents: dict[str, _Model | list[Array]] = {}
+        for layer, own in zip(layers, weights.split(layers), strict=True):
+            # A .keras file stores a layer that several models share with the first of them only.
+            first = self._first_weights.setdefault((layer.name, layer.kind), own)
+            share = own if own.stored else first
+            nested = layer.kind in MODELS
+            contents[layer.name] = (
+                self.load(layer, share, depth + 1) if nested else layer_weights(layer, share.stored)
+            )
+        return _Model(wire(model, parts, self._keras_major), contents)
+
+    def expand(self, model: _Model, arguments: list[Source], scope: str) -> list[Source]:
+        """Add one call of `model`, and give its outputs."""
+        self._call_count += len(model.wiring.steps)
+        check_limit("layer calls", self._call_count)
+        passed = zip(model.wiring.inputs, arguments, strict=True)
+        results: dict[tuple[str, int], list[Source] | Source] = {(x.name, 0): [given] for x, given in passed}
 
         def resolve(leaf: Any) -> Any:
             if not isinstance(leaf, Edge):
                 return leaf
-            key = leaf.layer, leaf.node
-            return nested[key][leaf.index] if key in nested else Source(plain[key], leaf.index)
+            result = results[leaf.layer, leaf.node]
+            return result[leaf.index] if isinstance(result, list) else Source(result.call, leaf.index)
 
-        for step in wiring.steps:
+        for step in model.wiring.steps:
             layer, key = step.layer, (step.layer.name, step.node)
-            self._steps += step.node > 0
-            check_limit("layer calls", self._steps)
-            path = (*scope, _call_name(step))
+            name = scope + layer.name + (f"#{step.node + 1}" if step.node else "")
             args, kwargs = map_leaves(resolve, [step.args, step.kwargs])
-            if layer.kind in MODELS:
+            contents = model.contents[layer.name]
+            if isinstance(contents, _Model):
                 if kwargs.get("training"):
-                    raise UnsupportedError("/".join(path), "training", True, "Call it without that argument.")
-                nested[key] = self.expand(layer, shares[layer.name], leaves(args or kwargs["inputs"]), path)
+                    raise UnsupportedError(name, "training", True, "Call the model without it.")
+                results[key] = self.expand(contents, leaves(args[:1] or kwargs["inputs"]), f"{name}/")
             else:
-                arrays = layer_weights(layer, shares[layer.name].stored)
                 inner = layer.parts[0] if layer.kind == PRUNING_WRAPPER else layer
-                plain[key] = self._add(
-                    Call("/".join(path), inner.kind, inner.config, arrays, args, kwargs)
-                ).call
-        return map_leaves(resolve, wiring.outputs)
+                results[key] = self.add(Call(name, inner.kind, inner.config, contents, args, kwargs))
+        return map_leaves(resolve, model.wiring.outputs)
 
-    def _shared(self, layer: Entry, weights: Weights) -> Weights:
-        """A `.keras` file stores a layer that several models share with the first of them only."""
-        first = self._weights_seen.setdefault((layer.name, repr(layer.config)), weights)
-        return weights if weights.stored else first
-
-    def _add(self, call: Call) -> Source:
+    def add(self, call: Call) -> Source:
         if self.calls.setdefault(call.name, call) is not call:
             raise QexportError(f"two layers are both called {call.name!r}. Rename one.")
         return Source(call.name)
-
-
-def _call_name(step: Step) -> str:
-    return f"{step.layer.name}#{step.node + 1}" if step.node else step.layer.name

@@ -17,7 +17,12 @@ _UNSAVED = ("scale_axis", "elements_per_scale", "min_po2_exponent", "max_po2_exp
 
 def read_live(model: Any) -> Contents:
     if not hasattr(model, "to_json"):
-        raise QexportError(f"expected a Keras model or the path of one, got a {type(model).__name__}.")
+        raise QexportError(f"expected a Keras model or the path of one, not {type(model).__name__}.")
+    keras = sys.modules.get("keras")
+    if keras and keras.backend.epsilon() != 1e-7:
+        raise QexportError(
+            "Keras's epsilon has been changed, which moves automatic scales. Set it back to 1e-7."
+        )
     with refusing_damage("the model"):
         try:
             text = model.to_json()
