@@ -43,7 +43,6 @@ class Calibration:
     approximated: set[str] = field(default_factory=set)
     errors: list[LayerError] = field(default_factory=list)
     _values: dict[Node, Value] = field(default_factory=dict)
-    _narrowed: dict[Node, Value] = field(default_factory=dict)
 
     def quantized(
         self, graph: Graph[Node], inputs: Sequence[Value], samples: Sequence[Floats]
@@ -61,7 +60,6 @@ class Calibration:
                 uses[operand] -= 1
                 if not uses[operand]:
                     del self._values[operand], self.floats[operand]
-                    self._narrowed.pop(operand, None)
         self.progress(len(plan), len(plan))
         return Graph(graph.inputs, tuple(self._values[node].node for node in graph.outputs))
 
@@ -136,7 +134,7 @@ class Calibration:
         return replace(value, grid=inner.grids[body.outputs[0]])
 
     def _narrow(self, node: Node, reader: Node) -> Value:
-        """The node's value on few enough codes for its reader. It is rounded if it is not yet."""
+        """The node's value on few enough codes for its reader. If need be, the reader rounds it first."""
         value, bits = self._values[node], max(self.widths.of([node]).activations, BYTE)
         most_bits = ADDED_BITS if isinstance(reader.op, Add) else bits
         padded = isinstance(reader.op, Linear) and reader.op.conv.window.padded
@@ -144,17 +142,14 @@ class Calibration:
         fits = grid and (grid.narrow or grid.high - grid.low < 2**most_bits)
         if grid and fits and (grid.zero is not None or not padded):
             return value
-        if node not in self._narrowed:
-            if any(isinstance(x.op, Linear | RowScaledDense | Scan) for x in Graph((), (node,)).nodes):
-                rounding = rounding_for(self.floats[node], bits, one_scale=False)
-            else:
-                rounding = rounding_for_features(self.floats[node], bits)
-            if grid:
-                alone = Sum(node, partial(Codes, value, layer=reader.layer), (), self._narrow)
-                value, _ = alone.settled(rounding, self.floats)
-            value = self._narrowed[node] = value.rounded(rounding, reader.layer, narrow=True)
-            self.grids[value.node] = value.grid
-        return self._narrowed[node]
+        if any(isinstance(x.op, Linear | RowScaledDense | Scan) for x in Graph((), (node,)).nodes):
+            rounding = rounding_for(self.floats[node], bits, one_scale=False)
+        else:
+            rounding = rounding_for_features(self.floats[node], bits)
+        if grid:
+            alone = Sum(node, partial(Codes, value, layer=reader.layer), (), self._narrow)
+            value, _ = alone.settled(rounding, self.floats)
+        return value.rounded(rounding, reader.layer, narrow=True)
 
     def _copied(self, nodes: Sequence[Node]) -> Value:
         made: dict[Node, Value] = {}

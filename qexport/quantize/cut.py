@@ -82,7 +82,7 @@ def _nodes_of(model: RealModel, name: str, option: str) -> list[Node]:
 
 
 def _results(graph: Graph[Node], nodes: list[Node]) -> tuple[Node, ...]:
-    """Of the last node of each layer, those that the rest of the model sees."""
+    """Those of the nodes that the rest of the model sees."""
     inside = set(nodes)
     return tuple(x for x in nodes if x in graph.outputs or not inside.issuperset(graph.consumers[x]))
 
@@ -92,10 +92,8 @@ def _starting_at(
 ) -> tuple[tuple[Node, ...], tuple[Node, ...]]:
     """The entries, and the outputs that depend on them."""
     after = set(nodes)
-    read = [x for x in graph.inputs if x in after] + [
-        x for node in nodes for x in node.inputs if x not in after
-    ]
-    entries = tuple(dict.fromkeys(read))
+    read = [x for node in nodes for x in node.inputs if x not in after]
+    entries = tuple(dict.fromkeys([*(x for x in graph.inputs if x in after), *read]))
     for node in graph.nodes:
         if not after.isdisjoint(node.inputs):
             after.add(node)
@@ -117,8 +115,5 @@ def _starting_at(
 def _logits(output: Node) -> Node:
     if not (probability := final_probability(output)):
         return output
-    return (
-        Graph((probability.inputs[0],), (output,))
-        .rebuilt(lambda old, new: new.inputs[0] if old is probability else new)
-        .outputs[0]
-    )
+    tail = Graph(probability.inputs, (output,))
+    return tail.rebuilt(lambda old, new: new.inputs[0] if old is probability else new).outputs[0]

@@ -22,6 +22,8 @@ FEWEST_MULTIPLES = 8
 ENOUGH_MULTIPLES = 128
 """Rounding a multiplier of this size up costs under 1% of the weights' resolution."""
 MOST_MULTIPLES = 2**15 - 1
+MOST_ADDED = 2**19
+"""Lowering finds the ratio of an Add's factors exactly up to twice this."""
 SHIFTS = range(4, 41)
 
 
@@ -66,7 +68,7 @@ class Sum:
         shift, least = self._shifts(steps, output)
         while True:
             units = steps / 2**shift
-            terms = [term.settled(units) for term in self._terms]
+            terms = self._settled_terms(units)
             value = self._joined(terms)
             offset = self._bias + sum(term.route.at_end(term.offset) for term in terms)
             corrected = np.rint((offset + means - channel_means(value.data)) / units) * units
@@ -74,15 +76,26 @@ class Sum:
                 return value.then(Affine(offset=corrected - offset), value.node.layer), units
             shift -= 1
 
+    def _settled_terms(self, units: Floats) -> list[Settled]:
+        """A term that dwarfs both the unit and the first term's step goes on multiples of that step."""
+        terms = [first := self._terms[0].settled(units)]
+        coarse = np.maximum(first.route.at_end(first.steps), units)
+        for term in self._added.values():
+            huge = term.route.at_end(term.steps) > np.maximum(MOST_ADDED * units, term.grid.peak * coarse / 2)
+            terms.append(term.settled(np.where(huge, coarse, units)))
+        return terms
+
     def _shifts(self, steps: Floats, output: Round) -> tuple[int, int]:
         """The shift to try, and the one at which accuracy comes before 32 bits."""
         least = enough = float(SHIFTS[0])
         for term in self._terms:
             ratios = term.steps / steps[term.route.target]
+            if not (ratios := ratios[ratios > 0]).size:
+                continue
             if isinstance(term, Codes):
                 least = max(least, math.log2(2 * term.grid.peak))  # Then no code moves by over 1/4 step.
-                enough = max(enough, least + 4)
-            elif (ratios := ratios[ratios > 0]).size:
+                enough = min(max(enough, least + 4), math.log2(MOST_ADDED / ratios.max()))
+            else:
                 least = max(least, math.log2(FEWEST_MULTIPLES / ratios.max()))
                 enough = math.log2(min(2 * ENOUGH_MULTIPLES / ratios.min(), MOST_MULTIPLES / ratios.max()))
         least = min(math.ceil(least), SHIFTS[-1])

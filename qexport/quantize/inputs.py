@@ -20,8 +20,8 @@ USUAL_STEPS = (1.0, 1 / 255, 1 / 256)
 WIDE_BITS = 16
 WIDEST_BITS = 24
 WIDE_HEADROOM = 2
-UNEVEN = 8
-"""Channels whose ranges differ by more than this factor cannot share the steps of one byte."""
+UNEVEN = 16
+"""A channel that spans less than this part of the whole range needs more steps than one byte has."""
 
 
 def input_format(
@@ -66,14 +66,15 @@ def _found_in(samples: Array, one_byte: bool) -> InputFormat:
     values = np.union1d(samples, 0).astype(np.float64)
     if own := _own_grid(values):
         return own
-    peaks = abs(samples.astype(np.float64)).reshape(-1, samples.shape[-1]).max(axis=0)
-    spread = peaks.max() / np.quantile(peaks[peaks > 0], 0.25)
+    peak = float(abs(values).max())
+    spans = np.ptp(samples.astype(np.float64).reshape(-1, samples.shape[-1]), axis=0)
+    spread = np.ptp(values) / spans.min(where=spans > 0, initial=np.inf)
     if not one_byte or spread > UNEVEN:
         half = 2 ** ((WIDE_BITS if spread < UNEVEN**2 else WIDEST_BITS) - 1)
-        step = 2.0 ** math.ceil(math.log2(WIDE_HEADROOM * peaks.max() / half))
+        step = 2.0 ** math.ceil(math.log2(WIDE_HEADROOM * peak / half))
         return InputFormat.spanning(-half, half - 1, step, "calibration")
     if math.isclose(-values[0], values[-1], rel_tol=0.05):
-        return _holding(-127, 127, float(peaks.max() / 127))
+        return _holding(-127, 127, peak / 127)
     step = (values[-1] - values[0]) / 255
     return _holding(round(values[0] / step), round(values[0] / step) + 255, float(step))
 

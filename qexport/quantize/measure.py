@@ -38,15 +38,16 @@ class Trial:
     codes: Sequence[Ints]
     expected: Sequence[Floats]
     errors: Sequence[LayerError]
+    classifies: bool
 
     def summary(self, program: Program) -> dict[str, Any]:
         found = [port.real(y) for port, y in zip(program.outputs, program.run(self.codes), strict=True)]
         scores = self.expected[0]
-        classifies = scores.ndim == 2 and scores.shape[1] > 1 and scores.shape[1:] != self.codes[0].shape[1:]
+        agreement = float(np.mean(found[0].argmax(axis=-1) == scores.argmax(axis=-1)))
         return {
             "samples": len(scores),
             "signal_to_error_db": _decibels(noise(found, self.expected)),
-            "top1_agreement": float((found[0].argmax(1) == scores.argmax(1)).mean()) if classifies else None,
+            "top1_agreement": agreement if self.classifies else None,
             "layers": [
                 {
                     "name": layer.name,

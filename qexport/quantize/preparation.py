@@ -5,14 +5,12 @@ from dataclasses import dataclass, replace
 
 from qexport.errors import QexportError
 from qexport.ir.arrays import Array, Floats
-from qexport.ir.graph import Node
+from qexport.ir.graph import Graph, Node
 from qexport.ir.program import Program
 from qexport.lower import InputFormat
 from qexport.options import QuantizeOptions
 from qexport.quantize.bits import Widths
-from qexport.quantize.calibrate import Calibration
 from qexport.quantize.cut import Cut
-from qexport.quantize.inputs import encoded, input_format, input_value
 from qexport.quantize.measure import Trial
 from qexport.quantize.samples import checked, thinned
 from qexport.quantize.start import Start
@@ -54,6 +52,10 @@ def prepare(
         start = Start.of(float_cut, formats, grids={})
         return Prepared(start.model, start.formats)
 
+    # Imported late, so that builds with no samples start sooner.
+    from qexport.quantize.calibrate import Calibration
+    from qexport.quantize.inputs import encoded, input_format, input_value
+
     graph, samples = model.graph, checked(model.graph, samples)
     inputs = zip(graph.inputs, formats, samples, strict=True)
     chosen = [input_format(graph, node, given, values, widths.of([node])) for node, given, values in inputs]
@@ -67,10 +69,15 @@ def prepare(
     start = Start.of(Cut.of(quantized, first, last, logits), chosen, calibration.grids)
     layers = {node.layer for node in start.model.graph.nodes if node.inputs}
     expected = [_value_of(node, calibration.floats) for node in float_cut.outputs]
-    trial = Trial(
-        start.codes(codes), expected, [error for error in calibration.errors if error.name in layers]
-    )
+    errors = [error for error in calibration.errors if error.name in layers]
+    trial = Trial(start.codes(codes), expected, errors, classifies=last is None and _classifies(graph))
     return Prepared(start.model, start.formats, frozenset(calibration.approximated & layers), trial)
+
+
+def _classifies(graph: Graph[Node]) -> bool:
+    """Its first output is a vector of scores, and not a reconstruction of its input."""
+    scores = graph.outputs[0]
+    return len(scores.shape) == 1 and scores.size not in (1, graph.inputs[0].size)
 
 
 def _value_of(node: Node, known: Mapping[Node, Floats]) -> Floats:

@@ -37,6 +37,7 @@ class Settled:
 
     value: Value
     route: Route
+    steps: Floats
     reach: Floats
     """The largest magnitude of its codes times their multiplier."""
     offset: Floats
@@ -70,7 +71,13 @@ class Codes(Term):
         unit = units[self.route.target]
         nudge = _ratio(np.rint(self.steps / unit) * unit, self.steps)
         offset = self.grid.offset * nudge * self.route.gain
-        return Settled(self.value.then(Affine(nudge), self.layer), self.route, self.reach * nudge, offset)
+        return Settled(
+            self.value.then(Affine(nudge), self.layer),
+            self.route,
+            self.steps * nudge,
+            self.reach * nudge,
+            offset,
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,7 +109,7 @@ class Products(Term):
         weights = _ratio(per_code, self._by_input(self.grid.step) * self.route.gain)
         sums = self.value.then(Linear(replace(self.conv, weights=weights), quantized=True), self.layer)
         offset = (weights * self._by_input(self.grid.offset)).sum(axis=(0, 1, 2)) * self.route.gain
-        return Settled(sums, self.route, self._reach(per_code), offset)
+        return Settled(sums, self.route, steps, self._reach(per_code), offset)
 
     @cached_property
     def _per_code(self) -> Floats:

@@ -131,6 +131,7 @@ OTHER_NETWORKS = {
     "simple rnn": (SEQUENCE, sequential(lambda: [layers.SimpleRNN(8)])),
     "gru": (SEQUENCE, sequential(lambda: [layers.Conv1D(6, 3, activation="relu"), layers.GRU(8)])),
     "lstm": (SEQUENCE, sequential(lambda: [layers.LSTM(8, return_sequences=True), layers.LSTM(8)])),
+    "last states": (SEQUENCE, lambda x: scores(layers.Add()(layers.LSTM(6, return_state=True)(x)))),
     "bidirectional": (SEQUENCE, sequential(lambda: [layers.Bidirectional(layers.GRU(6, reset_after=False))])),
 }
 
@@ -198,4 +199,4 @@ def test_trained_weights_stay_as_they_are():
 def test_each_bit_buys_accuracy(name):
     ratios = [built(name, QuantizeOptions(Bits(bits, bits)))[1] for bits in (2, 4, 8, 12, 16)]
     assert all(np.diff(ratios) > 6), ratios
-    assert ratios[-1] > 70
+    assert ratios[-1] > 75

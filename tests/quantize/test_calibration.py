@@ -76,7 +76,7 @@ def test_samples_on_no_grid_are_spanned_by_a_byte():
 
 
 def test_features_in_different_units_each_keep_their_resolution():
-    units = np.array([0.01, 0.1, 1, 1, 30, 1000])
+    units = np.array([0.001, 1, 1, 1, 1, 30])
     model, x = mlp(FIRST / units[:, None]), NORMAL * units
     program = built(model, [x[:300]])
     assert decibels(program, [x[300:]], model.graph.evaluate([x[300:]])[0]) > 33

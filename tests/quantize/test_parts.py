@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from qexport.errors import QexportError
+from qexport.options import Bits, QuantizeOptions
 from qexport.quantize import part
 from tests.support.calibration import calibrated, codes_of, randomized
 from tests.support.examples import AUTOENCODER, FLOAT_AUTOENCODER, MLP, digits
@@ -48,8 +49,9 @@ def resnet():
     return randomized(keras.Model(image, y))
 
 
-def assert_parts_equal_whole(model, samples, last, first):
-    whole, head, tail = (calibrated(model, samples, **cut) for cut in ({}, {"last": last}, {"first": first}))
+def assert_parts_equal_whole(model, samples, last, first, options=None):
+    cuts = {}, {"last": last}, {"first": first}
+    whole, head, tail = (calibrated(model, samples, options, **cut) for cut in cuts)
     assert head.outputs == tail.inputs
     (x,) = whole.graph.inputs
     codes = [np.random.default_rng(1).integers(x.min, x.max + 1, (20, *x.shape))]
@@ -64,6 +66,11 @@ def test_nested_halves_equal_the_whole_and_meet_in_a_byte_per_value(autoencoder)
     assert (head.outputs[0].dtype, head.graph.outputs[0].shape) == ("uint8", (4,))
     assert [layer["name"] for layer in tail.notes["calibration"]["layers"]] == ["decoder/wide", "decoder/out"]
     assert tail.notes["calibration"]["signal_to_error_db"] > 35
+
+
+def test_parts_of_a_residual_model_equal_the_whole_at_16_bits(resnet):
+    options = QuantizeOptions(Bits(16, 16))
+    assert_parts_equal_whole(resnet, [noise(30, 6, 6, 2)], "stem_relu", "first", options)
 
 
 def test_a_cut_inside_a_nested_model(autoencoder):
