@@ -2,8 +2,8 @@
 
     python benchmarks/commands.py [SAMPLES]
 
-Run it on a quiet machine. The samples are the example digits, repeated. qexport's time includes
-starting Python and compiling the C. Keras's is that of `predict` alone, at the better of two batch sizes.
+Run it on a quiet machine. The samples are the example digits, repeated. A command's time includes
+starting Python. `qexport.run` includes compiling the C, and the first `predict` tracing the graph.
 """
 
 import subprocess
@@ -13,6 +13,8 @@ import time
 from pathlib import Path
 
 import numpy as np
+
+import qexport
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 MODELS = {"ternary_mlp": [], "qconv_autoencoder": ["--input-format", "u8/256"]}
@@ -29,12 +31,17 @@ def command_seconds(*arguments) -> float:
     return seconds(subprocess.run, command, check=True, capture_output=True)
 
 
-def keras_seconds(model: Path, x: np.ndarray) -> float:
+def library_seconds(model: Path, out: Path, x: np.ndarray) -> dict[str, float]:
     from qkeras.utils import load_qmodel
 
     loaded = load_qmodel(str(model), compile=False)
     x = x.reshape(len(x), *loaded.input_shape[1:])
-    return min(seconds(loaded.predict, x, batch_size=size, verbose=0) for size in (32, 256))
+    return {
+        'qexport.run(engine="c")': seconds(qexport.run, out, x, engine="c"),
+        "Keras predict, first call": seconds(loaded.predict, x, verbose=0),
+        "Keras predict, again": seconds(loaded.predict, x, verbose=0),
+        "Keras predict, batches of 256": seconds(loaded.predict, x, batch_size=256, verbose=0),
+    }
 
 
 def main(samples: int = 10_000) -> None:
@@ -60,10 +67,10 @@ def main(samples: int = 10_000) -> None:
                     y,
                 ],
             }
+            times = {label: command_seconds(*arguments) for label, arguments in commands.items()}
             print(name)
-            for label, arguments in commands.items():
-                print(f"  {label:36}{command_seconds(*arguments):7.2f} s", flush=True)
-            print(f"  {f'Keras predict, {samples:,} samples':36}{keras_seconds(model, x):7.2f} s")
+            for label, time_taken in (times | library_seconds(model, out, x)).items():
+                print(f"  {label:36}{time_taken:7.2f} s")
 
 
 if __name__ == "__main__":

@@ -12,6 +12,8 @@ from qexport.ir.arrays import Array
 from qexport.ir.graph import Tensor
 from qexport.ir.program import Port, Program
 
+_VALUES_PER_BLOCK = 1 << 14
+"""Blocks that stay in the cache make a large batch several times faster."""
 _FLOAT32_BITS = 24
 _LEAST_PIXEL_PEAK = 128
 
@@ -30,33 +32,46 @@ def encode(program: Program, inputs: Sequence[Array]) -> Encoded:
 
 
 def _encode_input(values: Array, port: Port, tensor: Tensor, origin: str) -> tuple[Array, Array]:
-    name, total = f"input {port.name!r}", f"of {values.size:,} values"
-    steps = _in_steps(values, port, tensor)
-    rounded = np.rint(steps)
-    kept = rounded.clip(tensor.min - port.zero_point, tensor.max - port.zero_point)
-    clipped = kept != rounded
-    # Only a power-of-two grid has points that float32 holds exactly.
-    off_grid = steps != rounded if _is_binary(port.scale) else abs(steps - rounded) > abs(steps) * 2.0**-22
+    codes, faithful = np.empty(values.shape, port.dtype), np.empty(len(values), bool)
+    clipped_count = off_grid_count = 0
+    block = max(_VALUES_PER_BLOCK // tensor.size, 1)
+    for start in range(0, len(values), block):
+        rows = slice(start, start + block)
+        steps = _in_steps(values[rows], port, tensor)
+        rounded = np.rint(steps)
+        kept = rounded.clip(tensor.min - port.zero_point, tensor.max - port.zero_point)
+        codes[rows] = kept + port.zero_point
 
+        clipped = kept != rounded
+        # Only a power-of-two grid has points that float32 holds exactly.
+        off_grid = (
+            steps != rounded if _is_binary(port.scale) else abs(steps - rounded) > abs(steps) * 2.0**-22
+        )
+        clipped_count += int(np.count_nonzero(clipped))
+        off_grid_count += int(np.count_nonzero(off_grid))
+        # QKeras computes x + (quantized - x), which is exact while x is within twice the result.
+        altered = (abs(steps) > 2 * abs(kept)) & (kept != 0) if origin == "quantizer" else off_grid | clipped
+        faithful[rows] = ~altered.reshape(len(altered), -1).any(axis=1)
+    _account(values, port, tensor, origin, clipped_count, off_grid_count)
+    return codes, faithful
+
+
+def _account(values: Array, port: Port, tensor: Tensor, origin: str, clipped: int, off_grid: int) -> None:
+    """Refuse the data, or say what was done to it."""
+    name, total = f"input {port.name!r}", f"of {values.size:,} values"
+    alike = ", as the model's own quantizer does" if origin == "quantizer" else ""
     pixels = _raw_pixel_advice(values, port)
-    if count := np.count_nonzero(clipped):
+    if clipped:
         low, high = port.real(np.array([tensor.min, tensor.max]))
         extents = f"{name} takes {low:g} to {high:g}, and the data spans {values.min():g} to {values.max():g}"
         if origin in ("option", "default"):
             advice = pixels or "Scale the data, or build with a wider --input-format."
-            raise QexportError(f"{extents}: {count:,} {total} would be clipped. {advice}")
-        cause = "as the model's own quantizer does" if origin == "quantizer" else "to the calibrated range"
-        _warn(f"{extents}: {count:,} {total} were clipped, {cause}.")
+            raise QexportError(f"{extents}: {clipped:,} {total} would be clipped. {advice}")
+        _warn(f"{extents}: {clipped:,} {total} were clipped{alike or ' to the calibrated range'}.")
     if pixels:
         _warn(f"{name}: {pixels}")
-    if count := np.count_nonzero(off_grid):
-        alike = ", as the model's own quantizer does" if origin == "quantizer" else ""
-        _warn(f"{name}: {count:,} {total} lie off its grid of {port.scale:g} and were rounded{alike}.")
-
-    # QKeras computes x + (quantized - x), which is exact while x is within twice the result.
-    altered = (abs(steps) > 2 * abs(kept)) & (kept != 0) if origin == "quantizer" else off_grid | clipped
-    kept += port.zero_point
-    return kept.astype(port.dtype), ~altered.reshape(len(values), -1).any(axis=1)
+    if off_grid:
+        _warn(f"{name}: {off_grid:,} {total} lie off its grid of {port.scale:g} and were rounded{alike}.")
 
 
 def _in_steps(values: Array, port: Port, tensor: Tensor) -> Array:

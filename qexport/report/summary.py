@@ -72,4 +72,5 @@ def verilog_summary(section: dict[str, Any]) -> list[str]:
     return [
         f"module {section['top']} in {section['sources'][0]}, {timing}",
         "{adders:,} adders, {depth} deep; estimated: {estimate[luts]:,} LUTs".format_map(section),
+        *section.get("summary", []),
     ]

@@ -35,6 +35,14 @@ def test_ties_round_to_even_after_a_cast_to_float32():
     assert encoded.faithful.tolist() == [False, True]
 
 
+def test_counts_cover_a_large_batch():
+    codes = np.random.default_rng(0).integers(0, 17, (50_001, 2))
+    with pytest.warns(QexportWarning, match=f"{(codes == 16).sum():,} of 100,002 values were clipped"):
+        encoded = encode(taking("calibration", 1 / 16, 0, 15), [codes / 16])
+    assert np.array_equal(encoded.codes[0], codes.clip(0, 15))
+    assert np.array_equal(encoded.faithful, (codes < 16).all(axis=1))
+
+
 def test_codes_finer_than_float32_are_kept():
     x = np.array([[2**30 + 1, -(2**30) - 1]])
     assert np.array_equal(encode(taking("default", 2**-16, -(2**31), 2**31 - 1), [x / 2**16]).codes[0], x)
