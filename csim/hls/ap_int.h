@@ -1,5 +1,5 @@
 // A stand-in for the part of AMD's ap_int.h that qexport's designs use, so that any C++ compiler can
-// simulate them. Like the original, a number wraps to its width on assignment and in a left shift.
+// simulate them. Like the original, a number wraps to its width, and a left shift keeps that width.
 // Other arithmetic is done in 64 bits, which no expression in a design exceeds. Compile with -fwrapv.
 #ifndef QX_AP_INT_H
 #define QX_AP_INT_H
@@ -29,15 +29,17 @@ public:
     // Not zero, so that a design which relies on a register that it never set gives wrong answers.
     number() : number(0x5a5a5a5a5a5a5a5b) {}
 
-    template <class T> number(T x) {
-        const uint64_t top = uint64_t(int64_t(x)) << (64 - WIDTH);
-        value = stored(SIGNED ? int64_t(top) >> (64 - WIDTH) : int64_t(top >> (64 - WIDTH)));
+    template <class T> number(T x) : value(stored(int64_t(x))) {}
+
+    // Wrapping here and not on assignment gives the same numbers, and keeps a chain of additions short.
+    operator int64_t() const {
+        const uint64_t top = uint64_t(value) << (64 - WIDTH);
+        return SIGNED ? int64_t(top) >> (64 - WIDTH) : int64_t(top >> (64 - WIDTH));
     }
 
-    operator int64_t() const { return value; }
-    int to_int() const { return int(value); }
+    int to_int() const { return int(int64_t(*this)); }
     template <class T> number operator<<(T places) const { return uint64_t(value) << int64_t(places); }
-    template <class T> void operator+=(T x) { *this = value + int64_t(x); }
+    template <class T> void operator+=(T x) { value = stored(value + int64_t(x)); }
 };
 
 }  // namespace qx_sim

@@ -33,21 +33,21 @@ class Design:
 def plan(program: Program, name: str, options: HlsOptions) -> Design:
     names = Namespace()
     ports = _ports(program, options.interface == "axis", names)
-    if options.cycles != 1:
-        region = fold(program.graph, ports, options.cycles)
-        if options.cycles is None or region.cycles <= options.cycles:
-            return _folded(region, names)
-    try:
-        return _unrolled(program, name, ports)
-    except QexportError as refusal:
-        fastest = fold(program.graph, ports, 2)
-        slowest = max(fastest.processes, key=lambda process: process.iterations)
-        nearest = f"The nearest possible is {max(fastest.cycles, 2)}"
-        if options.cycles == 1:
-            raise QexportError(f"--hls-cycles 1 is not possible: {refusal} {nearest}.") from None
+    if options.cycles == 1:
+        try:
+            return _unrolled(program, name, ports)
+        except QexportError as refusal:
+            nearest = max(fold(program.graph, ports, 2).cycles, 2)
+            message = f"--hls-cycles 1 is not possible: {refusal} The nearest possible is {nearest}."
+            raise QexportError(message) from None
+    region = fold(program.graph, ports, options.cycles)
+    if options.cycles and region.cycles > options.cycles:
+        slowest = max(region.processes, key=lambda process: process.iterations)
         raise QexportError(
-            f"--hls-cycles {options.cycles} is not possible. {nearest}, set by layer {slowest.layer!r}."
-        ) from None
+            f"--hls-cycles {options.cycles} is not possible for a folded design. "
+            f"The nearest possible is {region.cycles}, set by layer {slowest.layer!r}."
+        )
+    return _folded(region, names)
 
 
 def _ports(program: Program, axis: bool, names: Namespace) -> list[Terminal]:
@@ -71,18 +71,20 @@ def _folded(region: Region, names: Namespace) -> Design:
 
 
 def _unrolled(program: Program, name: str, ports: list[Terminal]) -> Design:
-    from qexport.unroll.hls import print_core  # Most builds do without it, and start sooner.
+    # Most builds do without these, and start sooner.
+    from qexport.unroll import limits
+    from qexport.unroll.hls import print_core
 
-    core = print_core(program, name)
+    limits.check(program)
     ports = [replace(port, lanes=port.tensor.size) for port in ports]
     for port in ports:
         if not port.fits:
             raise QexportError(
                 f"a whole frame of layer {port.tensor.layer!r} is too wide for one cycle. An AXI4-Stream "
-                f"port takes {WIDEST_WORD} bits, and an array port as many values."
+                f"port takes {WIDEST_WORD} bits, and --hls-interface array as many values."
             )
-    layers = dict.fromkeys(node.layer for node in program.graph.nodes)
-    return Design(ports, [LayerEstimate(layer, 1) for layer in layers], {f"{name}_core.h": core}, [], None)
+    layers = [LayerEstimate(layer, 1) for layer in dict.fromkeys(node.layer for node in program.graph.nodes)]
+    return Design(ports, layers, {f"{name}_core.h": print_core(program, name)}, [], None)
 
 
 def _stem(name: str) -> str:

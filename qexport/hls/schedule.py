@@ -15,6 +15,7 @@ from qexport.hls.streams import Stream
 from qexport.ir.arrays import Ints
 
 _LEAST_DEPTH = 2
+_FROM_THE_START = np.zeros(1, np.int64), np.zeros(1, np.int64)
 
 
 def size_fifos(processes: Sequence[Process], period: int) -> int:
@@ -28,7 +29,7 @@ def size_fifos(processes: Sequence[Process], period: int) -> int:
     ready: dict[Stream, Ints] = {}
     read_at: dict[Stream, Ints] = {}
     for process in processes:
-        arrivals = [(read_in[stream], ready[stream]) for stream in process.inputs]
+        arrivals = [_FROM_THE_START, *((read_in[stream], ready[stream]) for stream in process.inputs)]
         for stream in process.outputs:
             ready[stream] = _earliest(
                 written_in[stream], arrivals, period - process.iterations
@@ -58,7 +59,7 @@ def _pipeline_depth(process: Process) -> int:
 def _earliest(iterations: Ints, limits: list[tuple[Ints, Ints]], spare: int) -> Ints:
     """When some iterations can run, given pairs of iterations and the times before which they cannot."""
     delays = [(limited, np.maximum.accumulate(times - limited)) for limited, times in limits]
-    least = max((int(delay[-1]) - spare for _, delay in delays), default=0)
+    least = max(int(delay[-1]) for _, delay in delays) - spare
     result = np.full(len(iterations), least)
     for limited, delay in delays:
         passed = np.searchsorted(limited, iterations, side="right")

@@ -14,8 +14,8 @@ WIDEST_ROM_WORD = 65536
 _LONGEST_IN_PLACE = 60
 """Characters. A longer table goes in a file of its own."""
 _DEEPEST_IN_LUTS = 128
-_BRACES = str.maketrans("[]", "{}", "'")
-_FULL_LINE = re.compile(r"((?:[^ \n]+ ){7}[^ \n]+) ")
+_BRACES = str.maketrans("[]", "{}")
+_FULL_LINE = re.compile(r"((?:[^ \n]+ ){15}[^ \n]+) ")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +62,10 @@ class Table:
     @cached_property
     def text(self) -> str:
         """The numbers in nested braces."""
-        entries = (
-            [list(map(hex, word)) for word in self.values.tolist()] if self.packed else self.values.tolist()
-        )
-        nested = str(entries).translate(_BRACES)
-        return nested if len(nested) <= _LONGEST_IN_PLACE else _FULL_LINE.sub(r"\1\n", nested)
+        nested = _hexadecimal(self.values) if self.packed else str(self.values.tolist()).translate(_BRACES)
+        if len(nested) <= _LONGEST_IN_PLACE:
+            return nested.replace("\n", " ")
+        return nested if self.packed else _FULL_LINE.sub(r"\1\n", nested.replace("}, ", "},\n"))
 
     @property
     def long(self) -> bool:
@@ -74,6 +73,15 @@ class Table:
 
     def path(self, owner: str) -> str:
         return f"rom/{owner}.{self.name}.inc"
+
+
+def _hexadecimal(words: Array) -> str:
+    """One word to a line. Limbs all print to the same length, so millions take no loop in Python."""
+    digits = words.astype(words.dtype.newbyteorder(">")).tobytes().hex(" ", words.itemsize)
+    characters = np.frombuffer(f"0x{digits.replace(' ', ', 0x')}, ".encode(), np.uint8)
+    lines = np.pad(characters.reshape(len(words), -1), [(0, 0), (1, 1)])
+    lines[:, 0], lines[:, -3:] = ord("{"), list(b"},\n")
+    return "{" + lines.tobytes().decode().removesuffix(",\n") + "}"
 
 
 def packed_table(name: str, codes: Ints, bits: int) -> Table:

@@ -137,11 +137,12 @@ template <class T, class X, class Weight> T product(X x, Weight weight) {
 // Probabilities and per-row scaling.
 
 typedef ap_uint<31> fraction_t;  // 0 to 1, in steps of 2^-30.
+constexpr int ONE = 1 << 30;
 
 // exp(-gap * input step), as a product of one table entry per hexadecimal digit of the gap.
 template <class Gap, class Entry, int DIGITS> fraction_t decay(Gap gap, const Entry (&tables)[DIGITS][16]) {
 #pragma HLS inline
-    fraction_t power = 1 << 30;
+    fraction_t power = ONE;
     for (int k = 0; k < DIGITS; ++k) {
 #pragma HLS unroll
         const ap_uint<4> digit = gap >> (4 * k);

@@ -12,9 +12,6 @@ from qexport.hls.tables import LIMB_BITS, WIDEST_ROM_WORD, Coding, PerChannel, T
 from qexport.ir.arrays import Ints
 from qexport.ir.ops import Conv
 
-_PRODUCTS_PER_SUM = 1
-"""What an accumulator and its activation cost, in products."""
-
 
 class Matrix(Fusing):
     """Each cycle, `lanes` sums take `terms` products each, and `steps` cycles complete them.
@@ -101,12 +98,14 @@ def matrix_candidates(stage: Stage, op: Conv) -> Iterator[Candidate]:
     if depth == 1:
         allowed = stage.lane_counts(stage.head.channels)
         splits += [(n, n * per_group, n) for n in divisors(op.groups)[1:] if n * per_group in allowed]
+    # Beside a multiplier, a sum and its activation cost little. Beside a multiplexer they count.
+    sum_cost = 0 if coding.multiplies else 1
     choices = [
-        (lanes * (taps * channels // groups + _PRODUCTS_PER_SUM), -taps, channels, lanes, groups)
+        (products + sum_cost * lanes, lanes, -taps, channels, groups)
         for taps in [1, *[op.window.taps] * LineBuffers.suits(op.window)]
         for channels, lanes, groups in splits
-        if lanes * taps * channels // groups <= most_products
+        if (products := lanes * taps * channels // groups) <= most_products
     ]
-    for _, minus_taps, channels, lanes, groups in sorted(choices):
+    for _, lanes, minus_taps, channels, groups in sorted(choices):
         before, source = fed_by(feeder(channels, -minus_taps))
         yield [*before, Matrix(stage, op, coding, source, lanes, -minus_taps, groups)]
