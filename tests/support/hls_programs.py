@@ -141,7 +141,8 @@ def stateful():
     return recurrent(stateful=True)
 
 
-PROGRAMS = [weights, windows, pools, movement, maps, rows, tangle, wide, residual, recurrent, stateful]
+FEED_FORWARD = [weights, windows, pools, movement, maps, rows, tangle, wide, residual]
+PROGRAMS = [*FEED_FORWARD, recurrent, stateful]
 
 
 def random_codes(program, samples, seed=0):
