@@ -8,9 +8,12 @@ from typing import Any
 import numpy as np
 
 from qexport.ir.arrays import Floats, Ints
+from qexport.ir.ops import Conv
 from qexport.ir.program import Program
+from qexport.quantize.samples import spread
 
 LEAST_NOISE = 1e-30
+TRACED_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,7 @@ class Trial:
             "samples": len(scores),
             "signal_to_error_db": _decibels(noise(found, self.expected)),
             "top1_agreement": agreement if self.classifies else None,
+            "zero_shares": self._zero_shares(program),
             "layers": [
                 {
                     "name": layer.name,
@@ -59,6 +63,13 @@ class Trial:
                 for layer in _by_layer(self.errors)
             ],
         }
+
+    def _zero_shares(self, program: Program) -> dict[str, float]:
+        """How much of each layer's input a kernel that skips zeros would skip."""
+        chosen = spread(len(self.codes[0]), TRACED_SAMPLES)
+        values = program.graph.trace([codes[chosen] for codes in self.codes])
+        convs = (node for node in program.graph.nodes if isinstance(node.op, Conv))
+        return {node.layer: round(float(np.mean(values[node.inputs[0]] == 0)), 3) for node in convs}
 
 
 def _by_layer(errors: Sequence[LayerError]) -> list[LayerError]:

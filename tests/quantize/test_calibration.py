@@ -163,6 +163,7 @@ def test_the_report_is_of_the_integer_program_and_points_at_the_coarse_layer():
     hidden, scores = report["layers"]
     assert scores["total_db"] == report["signal_to_error_db"]
     assert scores["added_db"] < hidden["added_db"] - 15
+    assert report["zero_shares"] == pytest.approx({"hidden": 0, "scores": 0.5}, abs=0.1)
     assert 0.7 < report["top1_agreement"] < 1
     assert [layer.guarantee for layer in program.layers[1:]] == [Guarantee.APPROXIMATE] * 2
     assert steps == [(0, 2), (1, 2), (2, 2)]
