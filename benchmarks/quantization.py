@@ -6,7 +6,7 @@ Each folder holds a float model (model.h5, or NAME.json with NAME_weights.h5) an
 calibrate on (`calib`) and others to measure on (`x`). With no folder, it uses the example autoencoder.
 
 Figures are signal-to-error ratios against Keras, before any final softmax or sigmoid. Activations have
-8 bits throughout. TensorFlow Lite's converter cannot calibrate 4-bit weights, so those come from
+8 bits throughout. TensorFlow Lite's converter has no public option for 4-bit weights, so those come from
 LiteRT's own tool: pip install ai-edge-quantizer.
 """
 
