@@ -11,7 +11,7 @@ from qexport.ir.ops import Add, Multiply, Rescale, Sigmoid, Softmax, Steps
 from qexport.ir.program import Guarantee
 from qexport.lower.grids import is_whole
 from qexport.lower.regrid import NO_GRID, coarsened, regridded, shared_step
-from qexport.lower.site import PRECISION
+from qexport.lower.site import PRECISION, TooPreciseError
 from qexport.lower.sums import added
 from qexport.lower.thresholds import staircase
 from qexport.lower.value import Value, weakest
@@ -54,7 +54,7 @@ def probabilities(value: Value, kind: type[Sigmoid | Softmax], bits: int) -> Val
     x, step = value.tensor, float(value.scale[0])
     widest_gap = x.max - x.min if kind is Softmax else max(x.max, -x.min)
     tensor = value.site.emit(kind.for_input(step, widest_gap, bits), x)
-    signal = min(value.signal * step, 1 / 8) / (x.channels if kind is Softmax else 4)
+    signal = np.minimum(value.signal * step, 1 / 8) / (x.channels if kind is Softmax else 4)
     return replace(value.recoded(tensor, 2.0**-bits, 0, signal * 2**bits), rough=True, bounded=True)
 
 
@@ -81,8 +81,8 @@ def _clipped(value: Value, clip: Clip) -> Value:
     if below and above:
         width = clip.high - clip.low
         # The signal that comes out can be no larger than the range that is let through.
-        passing = width / 32 / weakest(abs(value.scale))
-        value = replace(value, signal=min(value.signal, passing), bounded=True)
+        passing = width / 32 / np.where(value.scale == 0, 1, abs(value.scale))
+        value = replace(value, signal=np.minimum(value.signal, passing), bounded=True)
         step = shared_step([value], clip.low, per_channel=False, also=width)
         if width and not is_whole(width / step):
             value.site.weaken(*NO_GRID)
@@ -94,11 +94,11 @@ def _clipped(value: Value, clip: Clip) -> Value:
 
 
 def _leaky(value: Value, leaky: Leaky) -> Value:
-    """slope * u + (1 - slope) * max(u, 0) + threshold * (u > 0), where u = x - threshold."""
+    """max(u, 0) + slope * min(u, 0) + threshold * (u > 0), where u = x - threshold."""
     excess = value.then(Affine(offset=-leaky.threshold))
-    terms = [_clipped(excess, Clip(low=0)).then(Affine(1 - leaky.slope))]
+    terms = [_clipped(excess, Clip(low=0))]
     if np.any(leaky.slope):
-        terms.append(excess.then(Affine(leaky.slope)))
+        terms.append(_clipped(excess, Clip(high=0)).then(Affine(leaky.slope)))
     if leaky.threshold:
         passes = staircase(value, value.ends, lambda x: (x > leaky.threshold).astype(np.int64), most=1)
         assert passes is not None
@@ -108,15 +108,15 @@ def _leaky(value: Value, leaky: Leaky) -> Value:
 
 def _interpolated(value: Value, curve: Curve) -> Value:
     """Straight lines between knots: one table gives each piece's slope, and another its intercept."""
-    value = coarsened(value, PRECISION + 2)
+    signal = min(weakest(value.real_signals), 1 / 8)
+    value = coarsened(replace(value, signal=signal / value.scale), PRECISION + 2)
     site, x, step = value.site, value.tensor, float(value.scale[0])
     if x.bits > 60 - _SLOPE_BITS:
-        raise site.too_wide(value.ends * 2.0**_SLOPE_BITS)
-    signal = min(value.signal * step, 1 / 8)
+        raise TooPreciseError(site.layer)
     knots = _knots(curve, step, x.min, x.max + 1, signal)
     # Heights are in units that make a slope of 1 come out as 2**_SLOPE_BITS per code.
     unit = step / 2**_SLOPE_BITS
-    heights = curve.function(knots * step) / unit
+    heights = curve.evaluate(knots * step) / unit
     slopes = np.rint(np.diff(heights) / np.diff(knots))
     inner = np.arange(len(slopes)) + (knots[1:] <= 0)
     intercepts = heights[inner] - slopes * knots[inner]
@@ -135,7 +135,9 @@ def _interpolated(value: Value, curve: Curve) -> Value:
 
 def _knots(curve: Curve, step: float, low: int, high: int, signal: float) -> Ints:
     """Codes between which the curve is nearly straight. Errors may grow with the data, away from zero."""
-    knots = np.unique(np.clip([low, 0, *(round(turn / step) for turn in curve.turns), high], low, high))
+    # A long piece could hide a bend between the points that are tried, so none starts out long.
+    landmarks = np.concatenate([curve.turns, np.arange(-8, 9)]) / step
+    knots = np.unique([low, high, *landmarks.clip(low, high).astype(np.int64)])
     shares = np.linspace(0, 1, 9)[:, None]
     while True:
         lengths = np.diff(knots)

@@ -43,7 +43,7 @@ class Span:
             a.reshape(-1, a.shape[-1]) for a in np.broadcast_arrays(low, high, grains, [0])[:3]
         )
         low, high = low.min(axis=0).clip(-_HUGE, 0), high.max(axis=0).clip(0, _HUGE)
-        grains = np.where(low == high, _HUGE, grains.min(axis=0).clip(0, _HUGE))
+        grains = np.where(low == high, _HUGE, grains.min(axis=0).clip(1 / _HUGE, _HUGE))
         fits = np.all((np.maximum(-low, high) <= grains * _FLOAT32_GRAINS) & (grains >= _LEAST_GRAIN))
         return cls(low, high, grains, doubt or ("" if fits else _TOO_WIDE))
 
@@ -98,7 +98,7 @@ def _span(node: Node, sources: Sequence[Span]) -> Span:
         case Affine(scale, offset, inexact), [x]:
             low, high = _scaled(x, scale)
             grains = np.minimum(x.grain * grain(scale), grain(offset))
-            if np.any(abs(scale) > grain(scale) * 2**16):
+            if np.any(np.abs(scale) > grain(scale) * 2**16):
                 inexact = inexact or "its scale is no short binary fraction"
             return Span.of(low + np.minimum(offset, 0), high + np.maximum(offset, 0), grains, inexact)
         case Clip(low_limit, high_limit), [x]:
@@ -181,8 +181,7 @@ def _quantized(op: Round | Staircase, x: Span) -> tuple[Span, str]:
 
 def _is_near_an_edge(edges: Floats, x: Span) -> bool:
     edges = edges[abs(edges) > _LEAST_GRAIN, None]
-    step = np.maximum(x.grain, _LEAST_GRAIN)
-    nearest = (np.rint(edges / step) * step).clip(x.low, x.high)
+    nearest = (np.rint(edges / x.grain) * x.grain).clip(x.low, x.high)
     return bool(np.any(abs(nearest - edges) <= abs(edges) * _LOGARITHM_ERROR))
 
 

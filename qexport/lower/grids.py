@@ -29,37 +29,27 @@ def is_whole(values: Floats) -> bool:
 def common_step(numbers: Floats) -> Floats:
     """The largest step for each column. Unrelated numbers get a uselessly fine one, and zeros get 1."""
     sizes = abs(numbers)
-    peak = sizes.max(axis=0)
-    # Any two numbers are close to a ratio p : q once p * q nears 1 / tolerance. Stay well short of that.
-    spread = peak / sizes.min(axis=0, where=sizes > peak / _MOST_STEPS, initial=np.inf)
-    step = _rational_step(
-        numbers, FLOAT64_NOISE, np.sqrt(np.maximum(spread, 1) * 2.0**38).clip(max=_MOST_STEPS)
-    )
-    doubtful = (np.rint(numbers / step) * step != numbers).any(axis=0)
-    binary = grain(numbers[:, doubtful]).min(axis=0)
+    step = _rational_step(sizes)
+    doubtful = (np.rint(sizes / step) * step != sizes).any(axis=0)
+    binary = grain(sizes[:, doubtful]).min(axis=0)
     # Numbers that float64 had to round, such as k/255, get the benefit of the doubt.
-    were_rounded = binary < peak[doubtful] * FLOAT64_NOISE
+    were_rounded = binary < sizes.max(axis=0)[doubtful] * FLOAT64_NOISE
     step[doubtful] = np.where(were_rounded & ~np.isnan(step[doubtful]), step[doubtful], binary)
     return step
 
 
-def float32_step(numbers: Floats) -> Floats:
-    """For each column, the step of a coarse grid that float32 has rounded its numbers off, or else NaN."""
-    return _rational_step(numbers, 2.0**-21, np.full(numbers.shape[1], 2**9), floor=1)
-
-
-def _rational_step(numbers: Floats, tolerance: float, most_steps: Floats, floor: float = 2.0**-6) -> Floats:
-    """The largest step that fits each column, or NaN if its peak would take too many.
-
-    The tolerance is relative to each number, but to no less than `floor` times the peak.
-    """
-    peak = abs(numbers).max(axis=0)
+def _rational_step(sizes: Floats) -> Floats:
+    """The largest step that fits each column to within float64's noise, or else NaN."""
+    peak = sizes.max(axis=0)
     peak[peak == 0] = 1
+    # Any two numbers are close to a ratio p : q once p * q nears 1 / noise. Stay well short of that.
+    spread = peak / np.minimum(sizes.min(axis=0, where=sizes > peak / _MOST_STEPS, initial=np.inf), peak)
+    most_steps = np.sqrt(spread / FLOAT64_NOISE / 64).clip(max=_MOST_STEPS)
     steps, columns = np.ones_like(peak), np.arange(len(peak))
     while len(columns):
-        scaled = abs(numbers[:, columns]) * (steps / peak)[columns]
+        scaled = sizes[:, columns] * (steps / peak)[columns]
         misses = abs(scaled - np.rint(scaled))
-        slack = tolerance * np.maximum(scaled, floor * steps[columns])
+        slack = FLOAT64_NOISE * np.maximum(scaled, steps[columns] / 64)
         misses[misses <= slack] = 1
         closest = misses.argmin(axis=0), np.arange(len(columns))
         steps[columns] *= _denominators(misses[closest], slack[closest])

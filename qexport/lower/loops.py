@@ -61,7 +61,8 @@ def scanned(site: Site, op: Scan, values: Sequence[Value], walk: Walk) -> Value:
         slots = [replace(sequence, site=site, tensor=site.emit(Input(x.shape[1:], x.min, x.max)))]
         for form, node in zip(formats, body.inputs[1:], strict=True):
             slot = Value.of_codes(site, site.emit(Input(node.shape, *form.codes)), form.step)
-            slots.append(replace(slot, rough=True, signal=2.0 ** (_STATE_BITS - 6)) if form.rough else slot)
+            signal = np.full(node.channels, 2.0 ** (_STATE_BITS - 6))
+            slots.append(replace(slot, rough=True, signal=signal) if form.rough else slot)
         return [slot.tensor for slot in slots], [settled(value) for value in walk(body, slots, site)]
 
     def next_states(formats: Sequence[_Format]) -> list[Value]:

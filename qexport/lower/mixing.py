@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from qexport.ir.arrays import LIMIT
 from qexport.ir.graph import IntegerOp
@@ -51,7 +52,7 @@ def padded(site: Site, op: Pad, value: Value) -> Value:
     offset = op.value - code * scale
     offset[widths[0] : widths[0] + len(value.offset)] = value.offset
     tensor = site.emit(replace(op, value=code), value.tensor)
-    return replace(value.recoded(tensor, scale, offset, value.signal), site=site)
+    return replace(value.recoded(tensor, scale, offset, np.pad(value.signal, widths)), site=site)
 
 
 def concatenated(site: Site, op: Concat, values: Sequence[Value]) -> Value:
@@ -59,8 +60,7 @@ def concatenated(site: Site, op: Concat, values: Sequence[Value]) -> Value:
     if op.axis < len(values[0].shape) - 1:
         return _selected(site, op, values)
     values = [coarsened(value, site.precision) if value.rough else value for value in values]
-    scale, offset = np.concatenate([[value.scale, value.offset] for value in values], axis=1)
-    return replace(_joined(site, op, values), scale=scale, offset=offset)
+    return _joined(site, op, values, *np.hstack([[v.scale, v.offset, v.signal] for v in values]))
 
 
 def maximum(site: Site, values: Sequence[Value]) -> Value:
@@ -71,8 +71,7 @@ def multiplied(site: Site, values: Sequence[Value]) -> Value:
     values = [zeroed(affine(value)) for value in values]
     too_wide = math.prod(max(value.tensor.max, -value.tensor.min) for value in values) > LIMIT // 4
     left, right = (coarsened(value, site.precision) if value.rough or too_wide else value for value in values)
-    product = _joined(site, Multiply(), [left, right])
-    return replace(product, scale=left.scale * right.scale, signal=left.signal * right.signal)
+    return _joined(site, Multiply(), [left, right], left.scale * right.scale, 0, left.signal * right.signal)
 
 
 def _is_monotone(function: Function) -> bool:
@@ -87,16 +86,12 @@ def _selected(site: Site, op: IntegerOp, values: Sequence[Value]) -> Value:
     if not all(np.all((v.scale == scale) & (v.offset == offset) & (scale > 0)) for v in values):
         step = shared_step(values, per_channel=True)
         values = [regridded(value, step) for value in values]
-    return _joined(site, op, values)
+    signal = np.max([value.signal for value in values], axis=0)
+    return _joined(site, op, values, values[0].scale, values[0].offset, signal)
 
 
-def _joined(site: Site, op: IntegerOp, values: Sequence[Value]) -> Value:
-    """With the first input's scale and offset."""
-    return replace(
-        values[0],
-        site=site,
-        tensor=site.emit(op, *(value.tensor for value in values)),
-        signal=min(value.signal for value in values),
-        rough=any(value.rough for value in values),
-        bounded=all(value.bounded for value in values),
-    )
+def _joined(
+    site: Site, op: IntegerOp, values: Sequence[Value], scale: ArrayLike, offset: ArrayLike, signal: ArrayLike
+) -> Value:
+    result = values[0].recoded(site.emit(op, *(value.tensor for value in values)), scale, offset, signal)
+    return result.merging(site, values)

@@ -1,6 +1,7 @@
 """Lowering a whole model: its ports, its graph and what can be promised of each layer."""
 
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +15,7 @@ from qexport.lower.float32 import doubts
 from qexport.lower.formats import DEFAULT_FORMAT, InputFormat, quantizer_format
 from qexport.lower.grids import is_whole
 from qexport.lower.layout import gathered, placed
-from qexport.lower.site import PRECISION, PRECISION_BEFORE_QUANTIZER, Ledger, Site
+from qexport.lower.site import PRECISION, PRECISION_BEFORE_QUANTIZER, Ledger, Site, TooPreciseError
 from qexport.lower.value import Value
 from qexport.lower.walk import walk
 from qexport.real.functions import Curve, Quantizer, Round
@@ -31,11 +32,21 @@ def lower(
 
     `approximated` names the layers that calibration has changed.
     """
-    graph, ledger = model.graph, Ledger()
     chosen = [
-        form or quantizer_format(graph, node) or DEFAULT_FORMAT
-        for node, form in zip(graph.inputs, formats, strict=True)
+        form or quantizer_format(model.graph, node) or DEFAULT_FORMAT
+        for node, form in zip(model.graph.inputs, formats, strict=True)
     ]
+    for precision in range(PRECISION_BEFORE_QUANTIZER, PRECISION, -4):
+        with suppress(TooPreciseError):
+            return _program(model, chosen, approximated, precision)
+    return _program(model, chosen, approximated, PRECISION)
+
+
+def _program(
+    model: RealModel, chosen: Sequence[InputFormat], approximated: Collection[str], precision: int
+) -> Program:
+    """`precision` is for what feeds a quantizer."""
+    graph, ledger = model.graph, Ledger()
     for name in approximated:
         ledger.weaken(name, Guarantee.APPROXIMATE, "quantized after training")
     final, sensitive = _final_probabilities(graph), _feeding_quantizers(graph)
@@ -44,7 +55,7 @@ def lower(
             ledger.weaken(node.layer, Guarantee.ROUNDED, reason)
 
     def site_of(node: Node) -> Site:
-        return Site(ledger, node.layer, PRECISION_BEFORE_QUANTIZER if node in sensitive else PRECISION)
+        return Site(ledger, node.layer, precision if node in sensitive else PRECISION)
 
     inputs = [_input(site_of(node), node, form) for node, form in zip(graph.inputs, chosen, strict=True)]
     values = walk(graph, inputs, site_of, frozenset(filter(_is_probability, final)))
@@ -53,8 +64,8 @@ def lower(
     last_nodes, kept = {node.layer: node for node in graph.nodes}, set(integer.nodes)
     layers = []
     for name, kind in model.kinds.items():
-        node = last_nodes.get(name)
-        probe = _probe(values[node], kept) if node is not None and node not in final else None
+        last = last_nodes.get(name)
+        probe = _probe(values[last], kept) if last is not None and last not in final else None
         layers.append(Layer(name, kind, *ledger.verdicts.get(name, (Guarantee.EXACT, "")), probe))
     input_ports = [
         Port(n.layer, f.dtype, f.scale, f.zero_point) for n, f in zip(graph.inputs, chosen, strict=True)
@@ -87,10 +98,8 @@ def _has_one_format(value: Value) -> bool:
     scale, offset, tensor = value.scale[0], value.offset[0], value.tensor
     if scale <= 0 or np.any(value.scale != scale) or np.any(value.offset != offset):
         return False
-    is_code = not isinstance(tensor.op, Conv) and tensor.bits <= 16
-    return (
-        is_code and is_whole(offset / scale) and (not offset or tensor.min <= -offset / scale <= tensor.max)
-    )
+    zero_point, is_code = -offset / scale, tensor.bits <= 16 and not isinstance(tensor.op, Conv)
+    return is_code and is_whole(zero_point) and tensor.min <= zero_point <= tensor.max
 
 
 def _probe(value: Value, kept: Collection[Tensor]) -> Probe | None:
@@ -123,7 +132,7 @@ def _final_probabilities(graph: Graph[Node]) -> set[Node]:
 
 
 def _feeding_quantizers(graph: Graph[Node]) -> set[Node]:
-    """Nodes whose errors a trained quantizer can turn into whole steps."""
+    """Nodes whose errors a trained quantizer can turn into whole steps, or a loop can feed back."""
     feeding: set[Node] = set()
     for node in reversed(graph.nodes):
         calibrated = isinstance(node.op, Round) and node.op.ties == "up"

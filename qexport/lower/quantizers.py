@@ -20,10 +20,7 @@ from qexport.real.functions import Affine, Clip, Quantizer, Round, Staircase
 _SMALL_TABLE = 1 << 9
 _LARGEST_TABLE = 1 << 17
 _LONGEST_ROW = 1 << 12
-_UNPROVEN = (
-    Guarantee.APPROXIMATE,
-    "it has too many levels to prove, so a value next to a tie can be one step off",
-)
+_UNPROVEN = Guarantee.APPROXIMATE, "it has too many levels to prove: next to a tie, it can be one step off"
 
 
 def quantized(value: Value, quantizer: Quantizer) -> Value:
@@ -78,7 +75,7 @@ def _stepped(value: Value, quantizer: Staircase) -> Value:
     codes, scale = level_codes(site, quantizer.levels[steps.levels])
     result = Value.of_codes(site, _emit_steps(site, value.tensor, replace(steps, levels=codes)), scale)
     # Powers of two can span a range that no real data comes near.
-    return replace(result, signal=max(result.signal, min(abs(codes).max() * scale, 1.0) / scale / 64))
+    return replace(result, signal=np.maximum(result.signal, min(abs(codes).max() * scale, 1.0) / scale / 64))
 
 
 def _with_shared_row(value: Value, thresholds: int) -> tuple[Value, Ints]:
@@ -92,9 +89,8 @@ def _with_shared_row(value: Value, thresholds: int) -> tuple[Value, Ints]:
             value = replace(regridded(replace(value, pending=()), step), pending=value.pending)
     if np.ptp(value.scale) or np.ptp(value.offset):
         return value, value.ends
-    return value.with_constants(lambda constant: constant[:1]), np.array(
-        [[value.tensor.min], [value.tensor.max]]
-    )
+    ends = np.array([[value.tensor.min], [value.tensor.max]])
+    return value.with_constants(lambda constant: constant[:1]), ends
 
 
 def _emit_steps(site: Site, tensor: Tensor, steps: Steps) -> Tensor:

@@ -60,14 +60,18 @@ class Ramp:
         largest = np.maximum(abs(self.ends).max(axis=0) * abs(slope) + abs(self.start), 1) * unit
         if np.any(abs(slope) * unit > 2**32) or np.any(largest >= LIMIT / 4):
             return None
-        multiplier, start = slope * unit, self.start * unit
+        start = self.start * unit
         on_grid = abs(start - np.rint(start)) <= self._margin(self.start) * unit
-        multiplier, unit = multiplier.astype(np.int64), unit.astype(np.int64)
-        offset = np.where(on_grid, np.rint(start), np.floor(start)).astype(np.int64)
+        offset = np.where(on_grid, np.rint(start), np.floor(start))
+        multiplier, offset, unit = np.array([slope * unit, offset, unit], np.int64)
+        return self._with_rounding(multiplier, offset, unit, on_grid)
+
+    def _with_rounding(self, multiplier: Ints, offset: Ints, unit: Ints, on_grid: Array) -> Rescale:
+        """For (x * multiplier + offset) / unit. Where the offset is not on the grid, it was rounded down."""
         whole = multiplier % unit == 0
         ties = on_grid & (~whole | (offset % unit != 0)) & self.ties_to_even
         if not ties.any():
-            offset += unit // 2
+            offset = offset + unit // 2
             spare = np.minimum(np.where(whole, unit, multiplier & -multiplier), unit)
             return self._op(multiplier // spare, offset // spare, unit // spare, ties_to_even=False)
         # A channel that never ties gets one more bit, which is set, or else needs no shift at all.

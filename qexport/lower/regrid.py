@@ -4,14 +4,13 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from qexport.ir.arrays import LIMIT, Floats, bit_lengths
 from qexport.ir.graph import Tensor
 from qexport.ir.ops import Rescale
 from qexport.ir.program import Guarantee
 from qexport.lower.grids import common_step, grain, is_whole, power_of_two_below
-from qexport.lower.site import LEAST_PRECISION, Site
+from qexport.lower.site import LEAST_PRECISION, PRECISION, Site, TooPreciseError
 from qexport.lower.value import Value, weakest
 
 NO_GRID = Guarantee.APPROXIMATE, "its values share no grid and are rounded to a fine one"
@@ -25,23 +24,25 @@ def rescaled(site: Site, tensor: Tensor, op: Rescale) -> Tensor:
 
 
 def shared_step(
-    values: Sequence[Value], origin: ArrayLike = 0.0, *, per_channel: bool, also: float = 0.0
+    values: Sequence[Value], origin: float = 0.0, *, per_channel: bool, also: float = 0.0
 ) -> Floats:
     """A step for all the values, counted from `origin`. It divides `also` too, if it is exact."""
-    scales = abs(np.stack([value.scale for value in values]))
-    offsets = np.stack([value.offset - np.asarray(origin) for value in values])
-    numbers = np.vstack([scales, offsets, np.full_like(scales[0], also)])
-    reach = np.max([value.reach for value in values], axis=0) + np.abs(origin)
-    fine = np.stack([abs(value.scale) * _fine_codes(value, value.site.precision) for value in values])
+    scales = np.stack([abs(value.scale) * value.ends.any(axis=0) for value in values])
+    offsets = np.stack([abs(value.offset - origin) for value in values])
+    reaches = np.stack([value.reach + abs(origin) for value in values])
+    fines = np.stack([abs(v.scale) * _fine_codes(v, v.site.precision) * (v.real_signals > 0) for v in values])
     if per_channel:
-        fine = fine.min(axis=0, where=fine > 0, initial=np.inf)
-        fine = np.where(np.isfinite(fine), fine, power_of_two_below(reach) / 2**24)
+        fine = fines.min(axis=0, where=fines > 0, initial=np.inf)
     else:
-        numbers, scales, reach = numbers.reshape(-1, 1), scales.reshape(-1, 1), reach.max()
-        fine = np.array([weakest(fine) if fine.any() else reach / 2**24])
-        if np.ptp(scales) or not scales.any():  # Otherwise a shift is all it takes to get there.
+        scales, offsets, reaches = (array.reshape(-1, 1) for array in (scales, offsets, reaches))
+        fine = np.array([weakest(fines) if fines.any() else np.inf])
+        if np.ptp(scales) and fines.any():  # With one scale, a shift is all it takes to get to its own.
             fine = power_of_two_below(fine)
-    exact = common_step(numbers)
+    reach = reaches.max(axis=0)
+    # Constants get 24 bits, and a signal that float32 would lose beside its offset gets none.
+    fine = np.where(np.isfinite(fine), fine, power_of_two_below(reach) / 2**24)
+    fine = np.maximum(fine, power_of_two_below(offsets.max(axis=0)) * offsets.any(axis=0) / 2**40)
+    exact = common_step(np.vstack([scales, offsets, np.full_like(fine, also)]))
     worthwhile = exact >= fine
     if not any(value.rough for value in values):
         # Keep what float32 would keep, and whatever widens the codes by a byte at most.
@@ -52,25 +53,24 @@ def shared_step(
 
 def regridded(
     value: Value,
-    step: ArrayLike,
-    origin: ArrayLike = 0.0,
+    step: Floats | float,
+    origin: float = 0.0,
     low: int = -LIMIT,
     high: int = LIMIT,
     loss: tuple[Guarantee, str] = NO_GRID,
 ) -> Value:
     """As codes from low to high, with this scale and offset. `loss` is recorded if it has to round."""
-    site, step = value.site, np.asarray(step, np.float64)
-    slope, start = value.scale / step, (value.offset - np.asarray(origin)) / step
+    # A channel of zeros may have any scale, so it takes the one that needs no multiplier.
+    value = replace(value, scale=np.where(value.ends.any(axis=0), value.scale, step))
+    site, slope, start = value.site, value.scale / step, (value.offset - origin) / step
     if exact := is_whole(slope) and is_whole(start):
-        multiplier = np.where(value.ends.any(axis=0), site.integers(slope), 1)
-        op = Rescale.of(value.tensor.channels, multiplier, site.integers(start), 0, low, high)
+        op = Rescale.of(value.tensor.channels, site.integers(slope), site.integers(start), 0, low, high)
     else:
         site.weaken(*loss)
         if value.tensor.bits > 62 - _MULTIPLIER_BITS and np.any(grain(slope) < abs(slope)):
             value = coarsened(value, site.precision + 2)
-        op = _nearest(value, step, np.asarray(origin), low, high)
-    signal = weakest(value.signal * abs(value.scale / step))
-    result = value.recoded(rescaled(site, value.tensor, op), step, origin, signal)
+        op = _nearest(value, value.scale / step, start, low, high)
+    result = value.recoded(rescaled(site, value.tensor, op), step, origin, value.real_signals / step)
     return replace(result, rough=value.rough or not exact)
 
 
@@ -83,33 +83,32 @@ def zeroed(value: Value, origin: float = 0.0) -> Value:
 
 def coarsened(value: Value, precision: int) -> Value:
     """Without the bits that lie more than `precision` below the signal."""
-    codes = _fine_codes(value, precision)
-    if codes <= 2:
+    codes = _fine_codes(value, precision).clip(1).astype(np.int64)
+    if codes.max() == 1:
         return value
     value.site.weaken(*NO_GRID)
-    op = Rescale.of(value.tensor.channels, 1, int(codes) // 2, int(codes).bit_length() - 1)
+    op = Rescale.of(value.tensor.channels, 1, codes // 2, bit_lengths(codes) - 1)
     tensor = value.site.emit(op, value.tensor)
     return replace(value.recoded(tensor, value.scale * codes, value.offset, value.signal / codes), rough=True)
 
 
-def _fine_codes(value: Value, precision: int) -> float:
-    return float(power_of_two_below(value.signal)) / 2**precision
+def _fine_codes(value: Value, precision: int) -> Floats:
+    return power_of_two_below(value.signal) / 2**precision
 
 
-def _nearest(value: Value, step: Floats, origin: Floats, low: int, high: int) -> Rescale:
+def _nearest(value: Value, slope: Floats, start: Floats, low: int, high: int) -> Rescale:
     """Within 3/4 of a step; or, where the range is too wide for that, best around the origin."""
-    site, slope, start = value.site, value.scale / step, (value.offset - origin) / step
-    largest = abs(value.ends).max(axis=0)
+    site, largest = value.site, abs(value.ends).max(axis=0)
     room = 61 - np.frexp(largest * abs(slope) + abs(start) + 1)[1]
     slope_bits = np.frexp(slope)[1]
-    wanted = np.minimum(bit_lengths(largest) + 2, _MULTIPLIER_BITS - slope_bits)
+    guard_bits = 2 + site.precision - PRECISION
+    wanted = np.minimum(bit_lengths(largest) + guard_bits, _MULTIPLIER_BITS - slope_bits)
     lossless = -np.log2(np.minimum(grain(slope), 1))
     shift = np.minimum(np.minimum(wanted, lossless), room).clip(0).astype(np.int64)
-    short = (shift < np.minimum(wanted, lossless)) & (shift + slope_bits < LEAST_PRECISION + 2)
-    if short.any():
-        raise site.too_wide(largest[short] * 2.0 ** (LEAST_PRECISION + 4))
+    if np.any(shift < np.min([lossless, np.log2(value.signal), LEAST_PRECISION + 2 - slope_bits], axis=0)):
+        raise TooPreciseError(site.layer)
     unit = 2.0**shift
     multiplier = site.integers(slope * unit)
-    anchor = np.divide(-start, slope, out=np.zeros_like(slope), where=slope != 0).clip(*value.ends)
+    anchor = replace(value, scale=slope, offset=start).nearest_to_zero
     offset = np.floor((start + 0.5) * unit + (slope * unit - multiplier) * anchor)
     return Rescale(multiplier, site.integers(offset), shift, low, high)

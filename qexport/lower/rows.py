@@ -32,8 +32,8 @@ def row_scaled(site: Site, op: RowScaledDense, value: Value) -> Value:
     site.weaken(Guarantee.APPROXIMATE, "it scales each row at run time")
     if op.rms_gain is None:
         tensor = _scaled_back(site, op, x, np.ones(width, np.int64), site.emit(RowPeak(), x))
-        signal = value.signal * TOP_CODE * weakest(np.linalg.norm(op.codes, axis=0))
-        return replace(value.recoded(tensor, op.step * value.scale[0] / TOP_CODE, 0, signal), rough=True)
+        signals = weakest(value.signal) * TOP_CODE * np.linalg.norm(op.codes, axis=0)
+        return replace(value.recoded(tensor, op.step * value.scale[0] / TOP_CODE, 0, signals), rough=True)
 
     gain_step = abs(op.rms_gain).max() / GAIN_LIMIT or 1.0
     gain = site.integers(op.rms_gain / gain_step)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from qexport.errors import UnsupportedError
-from qexport.ir.arrays import LIMIT, Array, Floats, Ints
+from qexport.ir.arrays import LIMIT, Floats, Ints
 from qexport.ir.graph import IntegerOp, Tensor
 from qexport.ir.ops import Constant, Conv, Input, Scan
 from qexport.ir.program import Guarantee
@@ -17,6 +17,17 @@ PRECISION_BEFORE_QUANTIZER = 20
 """A quantizer turns a small error into a whole step, so what feeds one is kept about as well as float32."""
 LEAST_PRECISION = 10
 """Any less, and 60 dB is in doubt."""
+
+
+class TooPreciseError(UnsupportedError):
+    """A value cannot have both its proven range and the precision that it should."""
+
+    def __init__(self, layer: str) -> None:
+        advice = (
+            "No fewer would keep its error 60 dB down. For float layers, pass --calibrate with samples of the"
+            " model's input. Otherwise give a narrower --input-format, or put a quantizer before this layer."
+        )
+        super().__init__(layer, "value width", "over 63 bits", advice)
 
 
 @dataclass
@@ -56,14 +67,5 @@ class Site:
     def integers(self, values: Floats) -> Ints:
         """The nearest integers."""
         if not np.all(abs(values) < LIMIT):
-            raise self.too_wide(values)
+            raise TooPreciseError(self.layer)
         return np.rint(values).astype(np.int64)
-
-    def too_wide(self, needed: Array) -> UnsupportedError:
-        advice = (
-            "Its proven range needs more than 63 bits to stay accurate. Pass --calibrate with sample inputs"
-            " if the model has float layers; otherwise narrow --input-format or the quantizer before it."
-        )
-        return UnsupportedError(
-            self.layer, "value width", f"{np.log2(abs(needed).max()) + 2:.0f} bits", advice
-        )

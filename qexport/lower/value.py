@@ -1,6 +1,6 @@
 """A real tensor during lowering: integers, and what is still to be done to them."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -29,7 +29,7 @@ class Value:
     tensor: Tensor
     scale: Floats
     offset: Floats
-    signal: float
+    signal: Floats
     """A low estimate, in codes, of how much real data varies. It decides how fine "fine enough" is."""
     pending: tuple[Function, ...] = ()
     moves: tuple[Reshape | View, ...] = ()
@@ -41,14 +41,20 @@ class Value:
     @classmethod
     def of_codes(cls, site: Site, tensor: Tensor, scale: ArrayLike, offset: ArrayLike = 0.0) -> "Value":
         """The codes of an input or a quantizer."""
-        signal = float(np.clip((tensor.max - tensor.min) / 32, 0.5, 64))
-        return cls(site, tensor, *_per_channel(tensor, scale, offset), signal)
+        signal = np.clip((tensor.max - tensor.min) / 32, 0.5, 64)
+        scale, offset, signal = (np.full(tensor.channels, a, np.float64) for a in (scale, offset, signal))
+        return cls(site, tensor, scale, offset, signal)
 
-    def recoded(self, tensor: Tensor, scale: ArrayLike, offset: ArrayLike, signal: float) -> "Value":
+    def recoded(self, tensor: Tensor, scale: ArrayLike, offset: ArrayLike, signal: ArrayLike) -> "Value":
         """On other integers, with no function pending."""
-        scale, offset = _per_channel(tensor, scale, offset)
-        signal = min(signal, max((tensor.max - tensor.min) / 32, 0.5))
+        scale, offset = (np.full(tensor.channels, a, np.float64) for a in (scale, offset))
+        signal = np.minimum(signal, tensor.high / 32 - tensor.low / 32).clip(0.5)
         return replace(self, tensor=tensor, scale=scale, offset=offset, signal=signal, pending=())
+
+    def merging(self, site: Site, sources: Sequence["Value"]) -> "Value":
+        """As the result of an op on several values: no better than the worst of them."""
+        rough, bounded = any(value.rough for value in sources), all(value.bounded for value in sources)
+        return replace(self, site=site, rough=rough, bounded=bounded)
 
     @property
     def shape(self) -> Shape:
@@ -65,6 +71,17 @@ class Value:
         return abs(self.ends * self.scale + self.offset).max(axis=0)
 
     @property
+    def nearest_to_zero(self) -> Floats:
+        """Where among its codes each channel comes closest to a real zero."""
+        zero = np.divide(-self.offset, self.scale, out=np.zeros_like(self.scale), where=self.scale != 0)
+        return zero.clip(*self.ends)
+
+    @property
+    def real_signals(self) -> Floats:
+        """Zero for a channel that is constant."""
+        return self.signal * abs(self.scale) * (self.tensor.low < self.tensor.high)
+
+    @property
     def constants(self) -> Iterator[Floats]:
         yield from (self.scale, self.offset)
         for function in self.pending:
@@ -72,7 +89,8 @@ class Value:
 
     def with_constants(self, change: Callable[[Floats], Floats]) -> "Value":
         pending = tuple(with_arrays(function, change) for function in self.pending)
-        return replace(self, scale=change(self.scale), offset=change(self.offset), pending=pending)
+        scale, offset, signal = map(change, (self.scale, self.offset, self.signal))
+        return replace(self, scale=scale, offset=offset, signal=signal, pending=pending)
 
     def then(self, function: Function) -> "Value":
         if isinstance(function, Affine) and not self.pending:
@@ -110,7 +128,3 @@ def arrays_of(function: Function) -> dict[str, Floats]:
 def with_arrays(function: F, change: Callable[[Floats], Floats]) -> F:
     changed = {name: change(array) for name, array in arrays_of(function).items()}
     return replace(function, **changed) if changed else function  # type: ignore[type-var]
-
-
-def _per_channel(tensor: Tensor, scale: ArrayLike, offset: ArrayLike) -> tuple[Floats, Floats]:
-    return np.full(tensor.channels, scale, np.float64), np.full(tensor.channels, offset, np.float64)

@@ -28,7 +28,7 @@ from qexport.lower.layout import affine, aligned, moved, placed
 from qexport.lower.loops import scanned
 from qexport.lower.quantizers import level_codes, quantized
 from qexport.lower.rows import row_scaled
-from qexport.lower.site import PRECISION_BEFORE_QUANTIZER, Site
+from qexport.lower.site import Site
 from qexport.lower.sums import added, linear
 from qexport.lower.value import Value
 from qexport.real.functions import Affine, Function, Quantizer
@@ -86,8 +86,7 @@ def _lowered(site: Site, node: Node, sources: Sequence[Value]) -> Value:
             site.weaken(Guarantee.APPROXIMATE, "other layers read its softmax")
             return _probabilities(site, node, sources[0], INNER_BITS)
     assert isinstance(op, Scan)
-    # A loop feeds its errors back, so it is kept as finely as what feeds a quantizer.
-    return scanned(replace(site, precision=PRECISION_BEFORE_QUANTIZER), op, sources, _walk_at)
+    return scanned(site, op, sources, _walk_at)
 
 
 def _walk_at(graph: Graph[Node], inputs: Sequence[Value], site: Site) -> list[Value]:

@@ -1,0 +1,84 @@
+"""Integer weights for a sum of real products: their own grid if they have one, else a fine one."""
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from qexport.ir.arrays import LIMIT, Floats, Ints
+from qexport.ir.program import Guarantee
+from qexport.lower.grids import common_step, grain, power_of_two_below
+from qexport.lower.site import LEAST_PRECISION, Site, TooPreciseError
+
+_WIDEST_SUM = LIMIT / 4
+_WIDE_CODE = 2**31 - 1
+_NARROW_CODE = 2**15 - 1
+
+
+class Terms(NamedTuple):
+    """Facts about the codes that weights multiply. Each broadcasts to (inputs, outputs)."""
+
+    scale: Floats
+    offset: Floats
+    signal: Floats
+    largest: Floats
+    anchor: Floats
+    """The code nearest to a real zero. Rounded weights are made to be right there."""
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerSum:
+    """The real sum is (codes . inputs) * step + offset."""
+
+    codes: Ints
+    """(taps, inputs, outputs)."""
+    step: Floats
+    offset: Floats
+    signal: Floats
+    exact: bool
+
+    @classmethod
+    def of(cls, site: Site, weights: Floats, terms: Terms, keep: bool) -> "IntegerSum":
+        """`keep` says that the weights' own grid is worth wide codes."""
+        folded = weights * terms.scale
+        peak = abs(folded).max(axis=(0, 1))
+        finest = (abs(folded).sum(axis=0) * terms.largest).sum(axis=0) / _WIDEST_SUM
+        step = common_step(folded.reshape(-1, len(peak)))
+        narrow = (peak <= step * _NARROW_CODE) & (step >= finest)
+        exact = bool(np.all((peak <= step * _WIDE_CODE) & (step >= finest) if keep else narrow))
+        if not exact:
+            site.weaken(Guarantee.APPROXIMATE, "its weights share no grid and are rounded to a fine one")
+            typical = _typical(folded, terms, peak)
+            if np.any(~narrow & (finest > typical / 2**LEAST_PRECISION)):
+                raise TooPreciseError(site.layer)
+            fine = np.minimum(peak / (2 ** (site.precision + 2) - 0.5), typical / 2 ** (site.precision - 2))
+            step = np.where(narrow, step, power_of_two_below(np.maximum(fine, finest)))
+        codes = np.rint(folded / step)
+        offset = (weights.sum(axis=0) * terms.offset).sum(axis=0)
+        if not exact:
+            offset += ((folded - codes * step).sum(axis=0) * terms.anchor).sum(axis=0)
+        signal = np.sqrt((np.einsum("tio,tio->io", codes, codes) * terms.signal**2).sum(axis=0))
+        return cls(site.integers(codes), step, offset, signal, exact)
+
+    def plainest(self) -> "IntegerSum":
+        """Undoes factors that binary weights share by chance: they save no bits, yet need a multiplier."""
+        largest = abs(self.codes).max(axis=(0, 1))
+        room, binary = 1 << int(largest.max()).bit_length(), grain(self.step)
+        for step in (binary.min(where=largest > 0, initial=binary.max()), binary):
+            factor = np.where(largest > 0, self.step / step, 1)
+            if np.all(largest * factor < room):
+                codes, signal = self.codes * factor.astype(np.int64), self.signal * factor
+                return replace(self, codes=codes, step=self.step / factor, signal=signal)
+        return self
+
+
+def _typical(folded: Floats, terms: Terms, peak: Floats) -> Floats:
+    """The size of each output's weights, each counted by what it multiplies.
+
+    Data may fill its range or stay close to zero, so this is the smaller of the two cases.
+    """
+    squares, sizes = (folded**2).mean(axis=0), []
+    for amplitude in (terms.largest, np.maximum(terms.signal, abs(terms.anchor))):
+        size = np.sqrt((squares * amplitude**2).sum(axis=0) / np.maximum((amplitude**2).sum(axis=0), 0.25))
+        sizes.append(np.where(size > 0, size, peak))
+    return np.minimum(*sizes)

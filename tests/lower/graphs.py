@@ -1,0 +1,32 @@
+"""Real graphs written by hand."""
+
+import numpy as np
+
+from qexport.ir.graph import Graph, Node
+from qexport.ir.ops import Conv, Input
+from qexport.lower import InputFormat, lower
+from qexport.real.model import RealModel
+from qexport.real.ops import Linear
+
+
+def dense(weights, quantized=True):
+    return Linear(Conv(np.array(weights, float)[None, None]), quantized)
+
+
+def chain(shape, *ops):
+    """Each op is a layer of its own, named by its position."""
+    x = y = Node(Input(shape), (), "input")
+    for position, op in enumerate(ops):
+        y = Node(op, (y,), str(position))
+    graph = Graph((x,), (y,))
+    return RealModel(graph, {node.layer: type(node.op).__name__ for node in graph.nodes})
+
+
+def lowered(model, text=None):
+    return lower(model, [text and InputFormat.parse(text)])
+
+
+def results(model, program, codes):
+    """What the program gives, and what the real graph does."""
+    (got,), (wanted,) = program.run([codes]), model.graph.evaluate([program.inputs[0].real(codes)])
+    return program.outputs[0].real(got), wanted
