@@ -12,5 +12,6 @@ from qexport.options import COptions
 def generate(program: Program, name: str, options: COptions) -> Artifact:
     core = find_core(options.cpu, options.constant_time)
     signature = Signature(tuple(p.dtype for p in program.inputs), tuple(p.dtype for p in program.outputs))
-    chosen = plan(program.graph, signature, core, options)
+    zero_shares = program.notes.get("calibration", {}).get("zero_shares", {})
+    chosen = plan(program.graph, signature, core, options, zero_shares)
     return Artifact(print_files(program, name, chosen), describe(program, name, chosen))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from qexport.errors import QexportError
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Work:
     """Instructions by kind. Kernels count them to estimate both time and code size."""
 
@@ -63,9 +63,9 @@ CORES = {
     for core in (
         Core("portable", 14, 2, 2, 6, 4),
         Core("cortex-m0", 12, 2, 2, 30, 2.8, narrow=True),
-        Core("cortex-m4", 14, 1.4, 1, 1, 4, dsp=True),
-        Core("cortex-m55", 14, 1.2, 1, 1, 4.4, dsp=True, helium=True),
-        Core("rv32", 27, 1.5, 2, 6, 3.6),
+        Core("cortex-m4", 14, 1.4, 1, 1, 3.7, dsp=True),
+        Core("cortex-m55", 14, 1.2, 1, 1, 4, dsp=True, helium=True),
+        Core("rv32", 27, 1.5, 2, 6, 3.7),
     )
 }
 ALIASES = {

@@ -1,6 +1,7 @@
 """Plans the elementwise ops that finish each value of a group: their C types and constants."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Epilogue:
     tables: dict[str, Table] = field(default_factory=dict)
     """Arrays that all channels share."""
 
-    @property
+    @cached_property
     def type(self) -> str:
         return working_type(self.head.min, self.head.max)
 
@@ -47,6 +48,9 @@ class Epilogue:
     def fields(self) -> list[tuple[str, str, Array]]:
         """The columns as members of one struct, widest first so that it has no holes."""
         ordered = sorted(self.columns.items(), key=lambda column: -column[1].itemsize)
+        if len(ordered) == 2 and ordered[0][1].dtype == np.int32 and all(v.ndim == 1 for _, v in ordered):
+            # The second would be padded to a word anyway, and two words load as one pair.
+            return [(name, "int32_t", values) for name, values in ordered]
         return [(name, ctype(values.dtype), values) for name, values in ordered]
 
     @property
@@ -60,12 +64,12 @@ class Epilogue:
         """Kernels print a call for each value of a tile, so only short epilogues are inlined."""
         return all(step.macro not in ("search", "sigmoid") for step in self.steps)
 
-    @property
+    @cached_property
     def work(self) -> Work:
         """For one value, with its store."""
         return sum((step.work for step in self.steps), Work(loads=1 + len(self.operands) + len(self.columns)))
 
-    @property
+    @cached_property
     def constant_bytes(self) -> int:
         record = np.dtype([(name, v.dtype, v.shape[1:]) for name, _, v in self.fields], align=True)
         return record.itemsize * self.head.channels + sum(t.values.nbytes for t in self.tables.values())
@@ -86,9 +90,19 @@ class Epilogue:
         return name
 
 
-def plan_epilogue(head: Tensor, chain: tuple[Tensor, ...]) -> Epilogue:
+def plan_epilogue(head: Tensor, chain: tuple[Tensor, ...], excess: int) -> Epilogue:
     epilogue = Epilogue(head)
-    for x, node in zip((head, *chain), chain, strict=False):
+    links = list(zip((head, *chain), chain, strict=False))
+    if excess:
+        # Taking the excess off is free where an offset is added anyway.
+        raised = Tensor(Rescale.of(head.channels, offset=excess), (head,), head.layer)
+        first = (
+            links.pop(0)[1].op if chain and isinstance(chain[0].op, Rescale) else Rescale.of(head.channels)
+        )
+        assert isinstance(first, Rescale)
+        lowered = replace(first, offset=first.offset - excess * first.multiplier)
+        links.insert(0, (raised, Tensor(lowered, (raised,), head.layer)))
+    for x, node in links:
         match node.op:
             case Rescale() as op:
                 step = _rescale(epilogue, op, x)

@@ -1,15 +1,15 @@
 """Hands a plan to the templates, and describes it for the manifest."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from qexport.c.buffers import ALIGNMENT, Buffer, Stage
 from qexport.c.kernels import ternary_mux
 from qexport.c.kernels.recurrent import Recurrent
-from qexport.c.planner import Plan
 from qexport.c.routine import Routine, segment_lifetimes
-from qexport.c.tables import ctype
+from qexport.c.search import Plan
+from qexport.c.tables import Table, ctype
 from qexport.ir.graph import Tensor
 from qexport.ir.program import Port, Program
 from qexport.naming import Namespace, comment_text, identifier
@@ -40,6 +40,11 @@ class Scope:
     inputs: list[str]
     outputs: list[str]
     traced: bool
+    printed_tables: dict[tuple[str, bytes], str] = field(default_factory=dict)
+
+    def first_with(self, name: str, table: Table) -> str:
+        """The name under which these values were first printed. Shared layers repeat their weights."""
+        return self.printed_tables.setdefault((table.ctype, table.values.tobytes()), name)
 
     def function(self, stage: Stage) -> str:
         return f"{self.prefix}_{self.routine.stages.index(stage)}_{_stage_name(stage)}"

@@ -39,13 +39,15 @@ class Routine:
         for buffer, life in segment_lifetimes(self.segments).items():
             for index in life:
                 held[index] += buffer.bytes_with(buffer.kept_rows)
-        crowded = [segment for segment, size in zip(self.segments, held, strict=True) if size >= 0.9 * max(held)]
+        crowded = [
+            segment for segment, size in zip(self.segments, held, strict=True) if size >= 0.9 * max(held)
+        ]
         return {stage.kernel.group for segment in crowded for stage in segment.stages}
 
     @property
     def support(self) -> set[str]:
         kernels = [stage.kernel for stage in self.stages]
-        return set().union(*(kernel.support | kernel.group.epilogue.support for kernel in kernels))
+        return set().union(*(kernel.support | kernel.epilogue.support for kernel in kernels))
 
     @cached_property
     def cost(self) -> Cost:

@@ -17,8 +17,8 @@ from qexport.engines.boards import BOARDS
 from qexport.engines.profile import profile
 from qexport.ir.graph import Graph
 from qexport.options import COptions
+from tests.support.boards import need_board
 from tests.support.programs import program
-from tests.support.tools import need_program
 
 EMULATED = list(BOARDS)
 
@@ -50,7 +50,7 @@ def check_on_host(model, folder, **options):
 
 def check_on_core(model, folder, cpu, **options):
     """Also holds the build to its own estimates of flash and stack."""
-    need_program("qemu-system-arm", "qemu-system-arm qemu-system-misc")
+    need_board(cpu)
     section, codes = write(model, folder, cpu=cpu, **options), hard_codes(model)
     measured = profile(folder, section, model, codes)
     assert_equal(measured.outputs, model, codes, section)
@@ -62,7 +62,7 @@ def check_on_core(model, folder, cpu, **options):
 
 def kernels_for(output, cpu):
     """The candidates for a graph that is one group."""
-    (group,) = fuse(Graph((first_input(output),), (output,)))
+    (group,) = fuse(Graph((first_input(output),), (output,)), {})
     return list(candidates(group, find_core(cpu)))
 
 

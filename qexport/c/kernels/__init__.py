@@ -4,7 +4,16 @@ from collections.abc import Iterator
 
 from qexport.c.cores import Core
 from qexport.c.fusion import Group
-from qexport.c.kernels import depthwise, elementwise, kronecker, row_adder, skipping, ternary_mux, tile, winograd
+from qexport.c.kernels import (
+    depthwise,
+    elementwise,
+    kronecker,
+    row_adder,
+    skipping,
+    ternary_mux,
+    tile,
+    winograd,
+)
 from qexport.c.kernels.base import Kernel
 from qexport.c.kernels.copy import Copy
 from qexport.c.kernels.plain import Plain

@@ -5,16 +5,20 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+import numpy as np
+
 from qexport.c.cores import Core, Work
+from qexport.c.epilogue import Epilogue
 from qexport.c.fusion import Group
 from qexport.c.tables import Table, compact
 from qexport.ir.arrays import Ints
 from qexport.ir.graph import Tensor
 from qexport.ir.window import as_image
 
-_PER_CALL = Work(simple=12, loads=8, loops=1)
+_PER_CALL = Work(simple=8, loads=6, loops=1)
 _PER_ROW_POINTER = Work(simple=8, loads=1, loops=1)
 _FRAME_BYTES = 96
+_VECTOR_SPILL_BYTES = 70
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +47,11 @@ class Read:
     @classmethod
     def by_row(cls, tensor: Tensor) -> "Read":
         return cls(tensor, as_image(tensor.shape)[0])
+
+    @property
+    def row_bytes(self) -> int:
+        itemsize = np.dtype(self.dtype).itemsize if self.dtype else -(-self.tensor.bits // 8)
+        return (self.left + self.tensor.size // self.rows + self.right) * itemsize
 
     @property
     def order_table(self) -> Table:
@@ -81,6 +90,8 @@ class Kernel(ABC):
 
     template: ClassVar[str]
     """A file in templates/c/kernels."""
+    vector_growth: ClassVar[float] = 3
+    """How much its code can grow when a compiler unrolls and vectorizes its loops for Helium."""
 
     @property
     @abstractmethod
@@ -105,7 +116,7 @@ class Kernel(ABC):
 
     @property
     def rows(self) -> int:
-        return as_image(self.group.result.shape)[0]
+        return self.group.rows
 
     @property
     def band(self) -> int:
@@ -121,17 +132,32 @@ class Kernel(ABC):
         return 0
 
     @property
+    def excess(self) -> int:
+        """What the kernel's sums are too large by. The epilogue takes it off."""
+        return 0
+
+    @property
+    def epilogue(self) -> Epilogue:
+        return self.group.epilogue(self.excess)
+
+    @property
     def row_length(self) -> int:
         return self.group.result.size // self.rows
 
     @cached_property
     def calls(self) -> list[int]:
         """The first row of each call. The last call steps back to stay inside the tensor."""
-        return [min(row, self.rows - self.band) for row in range(0, self.rows, self.band)]
+        last = self.rows - self.band
+        return [*range(0, last, self.band), last]
 
     @cached_property
     def reads(self) -> list[Read]:
-        return self.sources + [Read(x, self.rows, self.band) for x in self.group.epilogue.operands]
+        return self.sources + [Read(x, self.rows, self.band) for x in self.epilogue.operands]
+
+    @property
+    def row_bytes(self) -> int:
+        """Roughly what the rows that a call reads and writes take."""
+        return self.band * self.row_length + sum(read.count * read.row_bytes for read in self.reads)
 
     @cached_property
     def cost(self) -> Cost:
@@ -139,9 +165,13 @@ class Kernel(ABC):
         pointers = self.band + sum(read.count for read in self.reads)
         overhead = (_PER_CALL + _PER_ROW_POINTER * (pointers if self.rows > 1 else 0)) * len(self.calls)
         prologue = _PER_CALL + _PER_ROW_POINTER * (len(self.reads) + 1 if self.rows > 1 else 0)
-        constants = effort.constant_bytes + self.group.epilogue.constant_bytes
+        constants = effort.constant_bytes + self.epilogue.constant_bytes
+        growth = self.vector_growth if self.core.helium else 1
         return Cost(
             cycles=round(self.core.cycles(effort.run + overhead)),
-            flash=self.core.code_bytes(effort.code + prologue) + constants,
-            stack=_FRAME_BYTES + 4 * pointers + effort.stack_bytes,
+            flash=self.core.code_bytes(effort.code * growth + prologue) + constants,
+            stack=_FRAME_BYTES
+            + 4 * pointers
+            + effort.stack_bytes
+            + round((growth - 1) * _VECTOR_SPILL_BYTES),
         )

@@ -39,7 +39,7 @@ class Copy(Kernel):
     @cached_property
     def rows(self) -> int:
         head = self.group.head
-        rows = as_image(head.shape)[0]
+        rows = self.group.rows
         if isinstance(head.op, View):
             return rows if self._row_starts(head.op, rows) is not None else 1
         return rows if all(x.shape[:-2] == head.shape[:-2] for x in head.inputs) else 1

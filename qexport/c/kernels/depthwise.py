@@ -22,6 +22,7 @@ class Depthwise(Convolving):
     """At a time. Two share each load, as halves of a word. The last two step back if the count is odd."""
 
     template = "depthwise"
+    vector_growth = 1
 
     @property
     def label(self) -> str:
@@ -73,9 +74,7 @@ class Depthwise(Convolving):
             row = Work(
                 loads=loads, macs=macs, simple=1 + self.core.narrow * (loads + macs), loops=not self.unrolled
             )
-            finish = (self.group.epilogue.work + Work(simple=1)) * (pixels * self.channels) + Work(
-                3, 2, loops=1
-            )
+            finish = (self.epilogue.work + Work(simple=1)) * (pixels * self.channels) + Work(3, 2, loops=1)
             run += (row * rows + finish) * ((end - first) / pixels)
             code += row * (rows if self.unrolled else 1) + finish
         start = Work(simple=8, loads=4 + 2 * self.window.taps * self.unrolled, loops=1)

@@ -11,7 +11,6 @@ from qexport.c.fusion import Group
 from qexport.c.kernels.base import Effort, Kernel, Read
 from qexport.ir.graph import Tensor
 from qexport.ir.ops import Input, Rescale
-from qexport.ir.window import as_image
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,16 +46,16 @@ class Elementwise(Kernel):
     @property
     def run_length(self) -> int:
         """Elements per inner loop. Without per-channel constants, a whole row is one run."""
-        return self.group.head.channels if self.group.epilogue.columns else self.row_length
+        return self.group.head.channels if self.epilogue.columns else self.row_length
 
     def effort(self) -> Effort:
-        value = self.group.epilogue.work + Work(loads=1)
+        value = self.epilogue.work + Work(loads=1)
         loop = Work(simple=2, loops=1)
         run = (value + loop * (1 / self.unroll)) * self.group.head.size
         return Effort(run, code=value * self.unroll + loop * 2)
 
 
 def candidates(group: Group, core: Core) -> Iterator[Kernel]:
-    yield (rolled := Elementwise(group, core, as_image(group.head.shape)[0]))
+    yield (rolled := Elementwise(group, core, group.rows))
     if rolled.run_length % 4 == 0:
         yield Elementwise(group, core, rolled.rows, unroll=4)

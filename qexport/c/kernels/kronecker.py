@@ -40,6 +40,10 @@ class Kronecker(Convolving):
         return self.height
 
     @property
+    def excess(self) -> int:
+        return self.seed * self.parts
+
+    @property
     def depth(self) -> int:
         """Channels in a part."""
         return -(-self.x.channels // self.parts)
@@ -79,10 +83,10 @@ class Kronecker(Convolving):
         pack = Work(loads=4, simple=2 if self.core.dsp else 4) * self.input_rows + Work(loads=2) + LOOP
         step = Work(loads=taps + self.input_rows, wide=taps * self.height)
         part = Work(loads=3, simple=4) * self.height + LOOP * 2
-        finish = (self.group.epilogue.work + Work(simple=2)) * 3 + Work(loads=2, simple=7) * self.parts + LOOP
+        finish = (self.epilogue.work + Work(simple=2)) * 3 + Work(loads=2, simple=7) * self.parts + LOOP
         one_output = (step * self.depth + LOOP * (self.depth // self.unroll) + part) * self.parts
         tile = pack * self.x.channels + (one_output + finish * self.height) * self.filters + LOOP * 12
-        code = pack + step * self.unroll + part + finish + LOOP * 14
+        code = pack + step * self.unroll + part + finish + LOOP * 14 + self.epilogue.work
         weight_bytes = 4 * self.filters * self.parts * self.depth * taps
         return Effort(tile * (self.tiles * len(self.calls)), code, weight_bytes, stack_bytes=96)
 
@@ -91,19 +95,27 @@ def candidates(runs: Runs) -> Iterator[Kernel]:
     layer, window = runs.layer, runs.layer.window
     small = max(map(abs, layer.input_range + layer.weight_range)) <= _LARGEST_FACTOR
     simple = window.stride == window.dilation == (1, 1) and layer.conv.groups == 1
-    if not (small and simple and window.size[0] <= 3 == window.size[1]) or layer.core.narrow:
+    if (
+        not (small and simple and window.size[0] <= 3 == window.size[1])
+        or layer.core.narrow
+        or layer.core.helium
+    ):
         return
     low, high = min(layer.input_range[0], 0), max(layer.input_range[1], 0)
     ends = layer.conv.weights * low, layer.conv.weights * high
     least, most = np.minimum(*ends).sum(axis=0), np.maximum(*ends).sum(axis=0)
     channels = layer.x.channels
-    for depth in sorted({-(-channels // parts) for parts in range(1, channels // _FEWEST_CHANNELS + 2)})[::-1]:
+    for depth in sorted({-(-channels // parts) for parts in range(1, channels // _FEWEST_CHANNELS + 2)})[
+        ::-1
+    ]:
         starts = np.arange(0, channels, depth)
         lows, highs = np.add.reduceat(least, starts, axis=1), np.add.reduceat(most, starts, axis=1)
         seed = -int(lows.sum(axis=0).min())
         top_lane = max(highs[0].max(), -lows[0].min())
         if seed + highs.sum(axis=0).max() < 1 << SPACING and top_lane <= _LARGEST_TOP_LANE:
             for height in range(1, min(layer.rows, 3) + 1):
-                for unroll in {max(n for n in range(1, most_steps + 1) if depth % n == 0) for most_steps in (1, 4, 11)}:
+                for unroll in {
+                    max(n for n in range(1, most_steps + 1) if depth % n == 0) for most_steps in (1, 5)
+                }:
                     yield Kronecker(layer.group, layer.core, height, len(starts), seed, unroll)
             return

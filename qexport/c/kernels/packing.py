@@ -156,6 +156,9 @@ def packings(core: Core, inputs: tuple[int, int], weights: tuple[int, int], wide
     fields = [bits for bits in (1, 2, 4) if bits >= field_bits][:1]
     whole = Packing(SCALAR, "spread", smallest_dtype(low, high).name)
     yield whole
+    paired = core.dsp and fits_halfword(inputs, weights)
+    if paired:
+        yield Packing(DUAL, "spread", "uint32")
     if wide:
         yield replace(whole, style="split")
         return
@@ -171,8 +174,7 @@ def packings(core: Core, inputs: tuple[int, int], weights: tuple[int, int], wide
         for bits in [bits for bits in (2, 4) if bits >= signed_bits][:1]:
             yield Packing(unit, "nested", input_dtype.name, 8 // bits, field_bits=bits, bias=-low)
 
-    if core.dsp and fits_halfword(inputs, weights):
-        yield Packing(DUAL, "spread", "uint32")
+    if paired:
         if low >= -127 and high <= 127:
             yield Packing(DUAL, "nested", "uint32", operands=2, field_bits=8)
         if (spacing := 16 - bit_width(-1, max(high, -low))) >= 9:

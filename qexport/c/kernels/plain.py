@@ -14,6 +14,7 @@ from qexport.c.tables import Table, compact
 class Plain(Convolving):
     template = "plain"
     label = "plain"
+    vector_growth = 1.5
 
     @property
     def sources(self) -> list[Read]:
@@ -25,7 +26,7 @@ class Plain(Convolving):
     def effort(self) -> Effort:
         loop = Work(simple=3, loops=1)
         product = Work(loads=2, simple=1, loops=1) + (Work(wide=1) if self.wide else Work(macs=1))
-        value = self.group.epilogue.work + loop * 2
+        value = self.epilogue.work + loop * 2
         taps = loop * (self.window.taps > 1)
         run = product * self.macs + (value + taps * (self.window.taps + 1)) * self.group.head.size
         weight_bytes = self.conv.weights.size * self.weight_dtype.itemsize

@@ -32,6 +32,6 @@ class Pooling(Windowed):
 
     def effort(self) -> Effort:
         tap = Work(loads=1, simple=3 if self.maximum else 1, loops=not self.unrolled)
-        value = self.group.epilogue.work + Work(simple=1 + self.window.size[0], loops=1)
+        value = self.epilogue.work + Work(simple=1 + self.window.size[0], loops=1)
         code = tap * (self.window.taps if self.unrolled else 3) + value + Work(simple=6, loops=1)
         return Effort((tap * self.window.taps + value) * self.group.head.size, code)

@@ -1,7 +1,7 @@
 """What the packed multiply kernels share: blocks of accumulators, and weights in the order of use."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -13,7 +13,9 @@ from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table
 
 LOOP = Work(simple=1, loops=1)
-_MOST_WORDS = 24
+_MOST_PIXELS = 8
+_BLOCK_CYCLES = 16
+"""Roughly what starting and leaving a block takes."""
 
 
 @dataclass(frozen=True)
@@ -71,11 +73,15 @@ class Block:
             work += Work(simple=copies + self.pixels - 1 + self.words * self.packing.dtype.startswith("int"))
         return work
 
+    @property
+    def peels(self) -> bool:
+        return self.core.mac_instructions > 1 and self.packing.lanes == 1 and not self.packing.bias
+
     def fits(self, pointers: int) -> bool:
         """Whether it needs no spills, with that many registers set aside for the loop."""
         if self.packing.unit.name == "vector":
             # Only even registers can accumulate.
-            return self.accumulators <= 6
+            return self.accumulators <= 6 + 2 * (self.pixels == 1 < self.packing.operands)
         held = min(self.pixels, self.operands)
         product = self.packing.unit is SCALAR and self.core.mac_instructions > 1 and held > 1
         temporaries = 1 + product + 2 * (self.packing.style == "masked")
@@ -83,22 +89,51 @@ class Block:
         others = held + temporaries + (2 if self.core.narrow else pointers)
         return self.accumulators * (1 + self.layer.wide) + others <= self.core.registers
 
+    @property
+    def longest_unroll(self) -> int:
+        return max(128 // self.accumulators, 2)
+
     def unrolls(self, steps: int) -> list[int]:
-        """Steps per turn of a loop: one for size, and about a hundred multiply-adds for speed."""
-        most = max(128 // self.accumulators, 2)
+        """Steps per turn of a loop, from one for size up to about a hundred multiply-adds for speed."""
+        most = self.longest_unroll
         even = steps // -(-steps // most)
-        return sorted({1, max(even // 4, 1), even})
+        # A first step outside the loop can set the accumulators, and need not add to zeros.
+        peeled = [n for n in range(2, most + 1) if steps % n in (1, 2) and steps > 2 * n and self.peels]
+        return sorted({1, max(even // 4, 1), even, *peeled[:1], *peeled[-1:]})
 
 
-def blocks(layer: Convolving, packing: Packing, pixels: int, pointers: int = 3) -> Iterator[Block]:
-    """The widest blocks that fit and waste few outputs; and the narrowest, for its small code."""
-    needed = -(-layer.filters // packing.outputs)
-    options = (Block(layer, packing, pixels, words + 1) for words in range(_MOST_WORDS))
-    fitting = [block for block in options if block.words <= needed and block.fits(pointers)]
-    if fitting:
-        even = -(-needed // -(-needed // len(fitting)))
-        exact = max(block.words for block in fitting if needed % block.words == 0)
-        yield from (fitting[words - 1] for words in sorted({even, exact, 1 if pixels == 1 else even}))
+def widest_blocks(layer: Convolving, packing: Packing, pixels: int, pointers: int = 3) -> list[Block]:
+    """The widest blocks that fit the registers: one evened out over the outputs, and one that wastes none."""
+    needed, most = -(-layer.filters // packing.outputs), 0
+    while most < needed and Block(layer, packing, pixels, most + 1).fits(pointers):
+        most += 1
+    if not most:
+        return []
+    even, exact = -(-needed // -(-needed // most)), max(n for n in range(1, most + 1) if needed % n == 0)
+    return [Block(layer, packing, pixels, words) for words in sorted({even, exact})]
+
+
+def best_blocks(layer: Convolving, packing: Packing, row: int, steps: int) -> list[Block]:
+    """The shapes worth costing in full for a row of that many pixels: each beats those with fewer pixels."""
+
+    def row_cycles(block: Block) -> float:
+        parts = [
+            (block, row // block.pixels),
+            (replace(block, pixels=row % block.pixels or 1), row % block.pixels > 0),
+        ]
+        one_pass = sum((layer.core.cycles(part.step_work) * steps + _BLOCK_CYCLES) * n for part, n in parts)
+        return one_pass * -(-layer.filters // block.outputs)
+
+    best: list[Block] = []
+    record = math.inf
+    for pixels in range(1, min(row, _MOST_PIXELS) + 1):
+        for cycles, _, block in sorted(
+            (row_cycles(b), b.words, b) for b in widest_blocks(layer, packing, pixels)
+        )[:1]:
+            if cycles < record:
+                best.append(block)
+                record = cycles
+    return best
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,6 +145,8 @@ class Products(Convolving):
     block: Block
     unroll: int
     """Steps per turn of the inner loop."""
+
+    vector_growth = 1
 
     @property
     def packing(self) -> Packing:
@@ -132,6 +169,10 @@ class Products(Convolving):
         return self.pieces if self.cut.flushes else 1
 
     @property
+    def excess(self) -> int:
+        return self.cut.seed * self.flushes
+
+    @property
     def piece_length(self) -> int:
         return self.cut.steps * self.packing.unit.depth
 
@@ -141,12 +182,18 @@ class Products(Convolving):
 
     @property
     def turns(self) -> int:
-        """Of a piece's inner loop. The steps that are left over follow it."""
+        """Of a piece's inner loop. The steps that are left over come before it."""
         return self.cut.steps // self.unroll if self.cut.steps >= 2 * self.unroll else 0
 
     @property
     def printed_steps(self) -> int:
         return self.cut.steps - self.unroll * max(self.turns - 1, 0)
+
+    def piece_work(self, block: Block) -> Work:
+        """The steps of one piece."""
+        peeled = block.peels and self.cut.steps > self.turns * self.unroll and self.flushes == self.pieces
+        saved = Work(simple=-2 * block.accumulators * peeled)
+        return block.step_work * self.cut.steps + LOOP * self.turns + saved
 
     @property
     def support(self) -> set[str]:

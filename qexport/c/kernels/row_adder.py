@@ -24,6 +24,7 @@ class RowAdder(Convolving):
 
     queue_length: ClassVar[int]
     field_bits: ClassVar[int]
+    vector_growth = 4
 
     @property
     @abstractmethod
@@ -68,7 +69,7 @@ class RowAdder(Convolving):
         queues, live = self.input_range[1], self.inputs * self.nonzero_share(1)
         test, enqueue = Work(simple=2, loads=1, loops=1), Work(simple=7, loads=3)
         addition = (self.word_work + LOOP) * self.words + Work(simple=10, loads=8 + self.queue_length)
-        finish = self.group.epilogue.work + self.extraction_work + LOOP
+        finish = self.epilogue.work + self.extraction_work + LOOP
         clearing = Work(loads=1, loops=1) * (self.words * self.sums_per_word + queues * self.queue_length / 2)
         additions = live / self.queue_length + min(queues, live) / 2
         run = test * self.inputs + enqueue * live + addition * additions + finish * self.filters + clearing

@@ -15,6 +15,7 @@ _NAMES = {Softmax: "softmax", RowQuantize: "row_quantize", RowPeak: "row_peak", 
 class Rowwise(Kernel):
     template = "rowwise"
     scaling = row_scaling
+    vector_growth = 1.7
 
     @property
     def macro(self) -> str:
@@ -59,4 +60,6 @@ class Rowwise(Kernel):
         op, scan = self.group.head.op, Work(simple=5, loads=2, loops=1)
         element = scan * 3 + (probability_work(op) if isinstance(op, Softmax) else Work(wide=1))
         constants = sum(table.values.nbytes for table in self.tables().values())
-        return Effort(element * self.group.head.inputs[0].size, scan * 4 + Work(simple=50, wide=1), constants, 64)
+        return Effort(
+            element * self.group.head.inputs[0].size, scan * 3 + Work(simple=40, wide=1), constants, 200
+        )

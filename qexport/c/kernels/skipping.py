@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
 from qexport.c.kernels.packing import DUAL, SCALAR
-from qexport.c.kernels.products import Products, blocks
+from qexport.c.kernels.products import Products, widest_blocks
 from qexport.c.kernels.runs import Runs
 
 
@@ -47,11 +47,11 @@ class Skipping(Products):
         test, append = Work(simple=3, loads=min(depth, 2), loops=0.5), Work(simple=4 + min(depth, 2), loads=2)
         step = self.block.step_work + Work(loads=1, simple=self.block.words > 1 or not self.core.dsp)
         piece = self.extraction_work + Work(simple=3, loads=3, loops=1)
-        finish = self.group.epilogue.work * self.block_outputs + Work(simple=5, loads=5, loops=1)
+        finish = self.epilogue.work * self.block_outputs + Work(simple=5, loads=5, loops=1)
         one_block = (step + Work(loops=1 / self.unroll)) * listed + piece * self.pieces + finish
         run = test * steps + append * listed + Work(simple=12) * self.pieces + one_block * self.blocks
-        code = (test + append) * 2 + step * self.unroll + piece + finish + Work(simple=30, loops=3)
-        stack = 8 * self.pieces + 4 * self.block_outputs * (1 + self.wide) + 32
+        code = test + append + step * self.unroll + piece + finish + Work(simple=20, loops=2)
+        stack = 8 * self.pieces + 4 * self.block_outputs * (1 + self.wide) + 64
         return Effort(run * (self.rows * self.columns), code, self.weight_bytes, stack)
 
 
@@ -60,6 +60,6 @@ def candidates(runs: Runs) -> Iterator[Kernel]:
     if layer.is_dense and layer.can_skip_zeros and layer.nonzero_share(1) < 1:
         for packing, cut in runs.packings:
             # The list, its end and the weights each take a register; so does a step's own address.
-            for block in blocks(layer, packing, pixels=1, pointers=4):
+            for block in widest_blocks(layer, packing, pixels=1, pointers=4):
                 for unroll in (1, 2, 4):
                     yield Skipping(layer.group, layer.core, runs, cut, block, unroll)

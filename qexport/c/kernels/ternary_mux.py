@@ -103,9 +103,9 @@ class TernaryMux(Convolving):
         select = Work(loads=2, simple=2 - indexed) * self.width + Work(loads=1, simple=2, loops=1)
         reload = Work(loads=2, simple=self.core.narrow) * self.width + LOOP * 2
         passes = self.padded_filters / self.width
-        finish = self.group.epilogue.work + Work(loads=2, simple=1) + LOOP * 2
+        finish = self.epilogue.work + Work(loads=2, simple=1) + LOOP * 2
         run = test * self.groups + (table + (select + reload * (1 / self.batch)) * passes) * live
-        code = test * 4 + table + select + reload + finish + Work(simple=40)
+        code = test * 4 + select + reload + finish + Work(simple=70)
         pixels = self.rows * self.columns
         return Effort((run + finish * self.filters) * pixels, code, self.groups * self.padded_filters, 64)
 

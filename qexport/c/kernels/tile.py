@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
-from qexport.c.kernels.products import LOOP, Block, Products, blocks
+from qexport.c.kernels.products import LOOP, Block, Products, best_blocks
 from qexport.c.kernels.runs import Runs
 
 
@@ -40,8 +40,8 @@ class Tile(Products):
         )
         for block, first, end in self.spans:
             extraction = self.extraction_work * block.pixels
-            finish = self.group.epilogue.work * (block.pixels * self.block_outputs) + Work(5, 5, loops=1)
-            products = block.step_work * self.cut.steps + piece + LOOP * self.turns
+            finish = self.epilogue.work * (block.pixels * self.block_outputs) + Work(5, 5, loops=1)
+            products = self.piece_work(block) + piece
             one_block = products * self.pieces + extraction * self.flushes + finish
             total = Work(loads=block.pixels, simple=block.pixels + 1, loops=1) * biased
             one_group = one_block * self.blocks + total * (self.pieces * self.cut.steps) + Work(6, 4, loops=1)
@@ -49,15 +49,16 @@ class Tile(Products):
             code += (block.step_work * self.printed_steps + piece) * (self.pieces if self.flat else 1)
             code += extraction + finish + LOOP * 4 + (total * 2 + LOOP * 3) * biased
         sums = self.block.pixels * (self.block_outputs * (1 + self.wide) + self.flushes * biased)
-        return Effort(run, code, self.weight_bytes, stack_bytes=4 * sums + 64)
+        return Effort(run, code, self.weight_bytes, stack_bytes=4 * sums + 64 * (1 + self.wide))
 
 
 def candidates(runs: Runs) -> Iterator[Kernel]:
     layer = runs.layer
     for packing, cut in runs.packings:
-        for pixels in (count for count in (1, 2, 3, 4, 5, 6, 8) if count <= layer.columns):
-            for block in blocks(layer, packing, pixels):
-                all_steps = runs.count * cut.parts * cut.steps
-                flat = [all_steps] if cut.steps < all_steps <= 128 // block.accumulators else []
-                for unroll in block.unrolls(cut.steps) + flat:
-                    yield Tile(layer.group, layer.core, runs, cut, block, unroll)
+        all_steps = runs.count * cut.parts * cut.steps
+        for block in best_blocks(layer, packing, layer.columns, all_steps):
+            flat = [all_steps] if cut.steps < all_steps <= block.longest_unroll else []
+            for unroll in block.unrolls(cut.steps) + flat:
+                yield Tile(layer.group, layer.core, runs, cut, block, unroll)
+        if (smallest := Block(layer, packing, 1, 1)).fits(pointers=3):
+            yield Tile(layer.group, layer.core, runs, cut, smallest, unroll=1)

@@ -97,8 +97,11 @@ class Convolving(Windowed):
     def nonzero_share(self, together: int) -> float:
         """A guess at how many sets of that many neighbouring inputs are not all zero.
 
-        Half of a ReLU's outputs are zero, one by one. The zeros of an unsigned model input lie together.
+        With no samples to go by, half of a ReLU's outputs are zero, one by one,
+        and the zeros of an unsigned model input lie together.
         """
+        if self.can_skip_zeros and self.group.zero_share is not None:
+            return 1 - self.group.zero_share**together
         origin = self.x
         while isinstance(origin.op, Reshape | RowQuantize):
             (origin,) = origin.inputs
@@ -115,13 +118,13 @@ class Convolving(Windowed):
     def macs(self) -> int:
         return self.group.head.size * math.prod(self.conv.weights.shape[:3])
 
-    @property
+    @cached_property
     def short_products(self) -> bool:
         """Wide sums are best made from 32-bit products: they fit, and the core has no long multiply-add."""
         products = (a * w for a in self.input_range for w in self.weight_range)
         return not self.core.dsp and working_type(*products) == "int32_t"
 
-    @property
+    @cached_property
     def wide(self) -> bool:
         """Sums need more than 32 bits."""
-        return self.group.epilogue.type == "int64_t"
+        return self.group.epilogue(0).type == "int64_t"

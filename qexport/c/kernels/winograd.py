@@ -5,7 +5,7 @@ by the modular inverse, and the rest by a shift.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
@@ -13,7 +13,7 @@ import numpy as np
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
 from qexport.c.kernels.packing import DUAL, SCALAR, packings
-from qexport.c.kernels.products import LOOP, Products, blocks
+from qexport.c.kernels.products import LOOP, Block, Products, best_blocks
 from qexport.c.kernels.runs import Cut, Runs
 from qexport.c.kernels.winograd_algorithms import ONE_TAP, THREE_TAPS, Algorithm
 
@@ -63,13 +63,31 @@ class Winograd(Products):
         return [self.window_read(self.conv.pad_value, None)]
 
     @property
+    def flushes(self) -> int:
+        return self.pieces
+
+    @property
+    def excess(self) -> int:
+        return -self.group.head.min if self.tiling.lanes > 1 else 0
+
+    @property
     def seeds(self) -> int:
         """Makes both lanes of a result unsigned."""
-        return (-self.group.head.min << self.tiling.shift) * 0x10001 % 2**32 if self.tiling.lanes > 1 else 0
+        return (self.excess << self.tiling.shift) * 0x10001 % 2**32
 
     @property
     def batch_columns(self) -> int:
         return self.block.pixels * self.tiling.lanes * self.tiling.across.outputs
+
+    @property
+    def row_words(self) -> int:
+        return -(-self.columns // (self.tiling.lanes * self.tiling.across.outputs))
+
+    @property
+    def batches(self) -> list[tuple[Block, int]]:
+        """The block for most of a row and that for its rest, each with how often it runs."""
+        whole, rest = divmod(self.row_words, self.block.pixels)
+        return [(self.block, whole)] + [(replace(self.block, pixels=rest), 1)] * bool(rest)
 
     @property
     def transformed_bytes(self) -> int:
@@ -85,7 +103,7 @@ class Winograd(Products):
         return self.transformed_bytes + 4 * self.tiling.points * self.block.pixels * self.block.outputs
 
     def effort(self) -> Effort:
-        tiling, block, biased = self.tiling, self.block, bool(self.packing.bias)
+        tiling, biased = self.tiling, bool(self.packing.bias)
         down, across, points, lanes = tiling.down, tiling.across, tiling.points, tiling.lanes
         values = down.outputs * across.outputs
         spills = Work(loads=2 * max(points + 6 - self.core.registers, 0)) + Work(
@@ -103,19 +121,23 @@ class Winograd(Products):
             + values * (1 + 2 * lanes),
             loads=points,
         )
-        after += self.group.epilogue.work * (values * lanes)
-        store = Work(simple=block.accumulators + 3, loads=block.accumulators, loops=1)
-        total = Work(loads=1, simple=1, loops=0.25) * (block.pixels * self.cut.steps * biased)
-        point = block.step_work * self.cut.steps + LOOP * self.turns + store
-        one_block = point * points + ((after + LOOP) * self.block_outputs + LOOP * 4) * block.pixels
-        batch = (
-            ((before + LOOP) * self.x.channels + LOOP * 4) * block.pixels
-            + total * points
-            + one_block * self.blocks
+        after += self.epilogue.work * (values * lanes)
+        total = Work(loads=1, simple=1, loops=0.25) * (self.cut.steps * points * biased)
+        word = (
+            (before + LOOP) * self.x.channels
+            + total
+            + ((after + LOOP) * self.block_outputs + LOOP * 4) * self.blocks
         )
-        run = batch * (len(self.calls) * -(-self.columns // self.batch_columns))
-        code = before + after + block.step_work * self.printed_steps + store + LOOP * (22 + 6 * biased)
-        return Effort(run, code, self.weight_bytes, stack_bytes=4 * points * (3 + block.pixels * biased) + 96)
+        run, code = (word + LOOP * 4) * self.row_words, before + after + LOOP * (19 + 6 * biased)
+        for block, batches in self.batches:
+            store = Work(simple=block.accumulators + 3, loads=block.accumulators, loops=1)
+            call = Work(simple=4, loads=2 * min(block.accumulators, 12), loops=1)
+            run += ((self.piece_work(block) + store) * points + call) * (self.blocks * batches)
+            code += block.step_work * self.printed_steps + store + call
+        run *= len(self.calls)
+        return Effort(
+            run, code, self.weight_bytes, stack_bytes=4 * points * (3 + self.block.pixels * biased) + 96
+        )
 
 
 def candidates(direct: Runs) -> Iterator[Kernel]:
@@ -140,8 +162,8 @@ def candidates(direct: Runs) -> Iterator[Kernel]:
                 if packing.outputs > 1 or span << tiling.shift >= 1 << 32 // lanes:
                     continue
                 cut = Cut(1, -(-runs.length // packing.unit.depth))
-                for pixels in range(1, min(-(-layer.columns // (across.outputs * lanes)), 4) + 1):
-                    for block in blocks(layer, packing, pixels):
-                        for unroll in block.unrolls(cut.steps)[-2:]:
-                            yield Winograd(layer.group, layer.core, runs, cut, block, unroll, tiling)
+                words = -(-layer.columns // (across.outputs * lanes))
+                for block in best_blocks(layer, packing, words, cut.steps):
+                    for unroll in block.unrolls(cut.steps)[cut.steps > 1 :]:
+                        yield Winograd(layer.group, layer.core, runs, cut, block, unroll, tiling)
                 break

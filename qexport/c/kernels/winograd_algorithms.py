@@ -1,6 +1,7 @@
 """Winograd's minimal filtering for three taps, scaled to integers."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ class Transform:
     results: list[Combination]
     shared: tuple[Combination, ...] = ()
 
-    @property
+    @cached_property
     def operations(self) -> int:
         combinations = (*self.shared, *self.results)
         return sum(len(c) - 1 + sum(abs(factor) > 1 for factor in c.values()) for c in combinations)
