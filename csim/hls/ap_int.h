@@ -37,6 +37,15 @@ public:
         return SIGNED ? int64_t(top) >> (64 - WIDTH) : int64_t(top >> (64 - WIDTH));
     }
 
+    // From 32 bits up, AMD's types compare a signed number with an unsigned one as C does: both as unsigned.
+    template <int OTHER, bool OTHER_SIGNED> bool operator<(number<OTHER, OTHER_SIGNED> other) const {
+        static_assert(SIGNED == OTHER_SIGNED, "compare numbers of one signedness");
+        return int64_t(*this) < int64_t(other);
+    }
+    template <int OTHER, bool OTHER_SIGNED> bool operator>=(number<OTHER, OTHER_SIGNED> other) const {
+        return !(*this < other);
+    }
+
     int to_int() const { return int(int64_t(*this)); }
     template <class T> number operator<<(T places) const { return uint64_t(value) << int64_t(places); }
     template <class T> void operator+=(T x) { value = stored(value + int64_t(x)); }

@@ -79,6 +79,9 @@ class StepsMap(Map):
                 )
                 for bit in reversed(range(self.count.bits))
             ]
+        for table in self.thresholds:
+            # AMD's types misorder wide numbers of mixed signedness.
+            table.value = table.value.including(self.source.low)
         self.first_level = int(op.levels[0, 0])
         counts_up = (op.levels == self.first_level + np.arange(self.steps + 1)).all()
         self.levels = None if counts_up else PerChannel("levels", op.levels, lanes)

@@ -114,11 +114,18 @@ def tangle():
 
 
 def wide():
-    x = source((6,), -(2**40), 2**40)
+    x = source((6,), -(2**40), 2**40 - 1)
     sums = conv(x, 4, [-(2**19), 3, 2**19 - 1])
     edge = source((4,), -(2**62), 2**62)
     halves = apply(ops.Rescale.of(4, 1, 0, [62, 1, 30, 0], ties_to_even=True), edge)
-    return program([x, edge], [sums, requantized(sums, -100, 100), halves, apply(ops.RowPeak(), edge)])
+    # AMD's types compare these as unsigned numbers, unless the design gives both sides one signedness.
+    unsigned = apply(ops.Rescale.of(6, -2, 2**41), x)
+    compares = [
+        apply(ops.Maximum(), unsigned, x),
+        apply(ops.Steps(np.array([[5, 2**41]]), np.arange(3)[None]), x),
+    ]
+    results = [sums, requantized(sums, -100, 100), halves, apply(ops.RowPeak(), edge)]
+    return program([x, edge], results + compares)
 
 
 def residual():

@@ -7,7 +7,7 @@ import numpy as np
 
 from qexport.hls.processes.base import Candidate, Fusing, Process, Stage
 from qexport.hls.processes.windows import LineBuffers, fed_by, tap_by_tap
-from qexport.hls.streams import Stream
+from qexport.hls.streams import Integer, Stream
 from qexport.hls.tables import Factor, Table, tables_of
 from qexport.ir.arrays import Ints
 from qexport.ir.ops import Add, Multiply, Pool, SumPool
@@ -49,6 +49,12 @@ class Elementwise(Fusing):
     def __init__(self, stage: Stage, lanes: int) -> None:
         super().__init__(stage, (Stream.of(x, lanes) for x in stage.head.inputs), lanes)
         self.role = "map" if stage.head in stage.maps else type(stage.head.op).__name__.lower()
+
+    @property
+    def either(self) -> Integer:
+        """A type for comparing the inputs. AMD's types misorder wide numbers of mixed signedness."""
+        inputs = self.stage.head.inputs
+        return Integer(min(x.min for x in inputs), max(x.max for x in inputs))
 
     @cached_property
     def factors(self) -> list[Factor]:
