@@ -30,8 +30,8 @@ class Buffer:
     """Which input, output or constant."""
     dtype: str | None = None
     """None while no reader cares."""
-    left: int = 0
-    right: int = 0
+    gap: int = 0
+    """Elements of padding before, between and after the rows. One row's right is the next one's left."""
     fill: int | None = None
     has_fill_row: bool = False
     overread: int = 0
@@ -51,7 +51,7 @@ class Buffer:
 
     @property
     def pitch(self) -> int:
-        return self.left + self.tensor.size // self.rows + self.right
+        return self.gap + self.tensor.size // self.rows
 
     @property
     def unclipped(self) -> bool:
@@ -63,7 +63,8 @@ class Buffer:
         return Table(self.tensor.op.evaluate().astype(self.element))
 
     def bytes_with(self, rows: int) -> int:
-        return aligned(((rows + self.has_fill_row) * self.pitch + self.overread) * self.element.itemsize)
+        elements = (rows + self.has_fill_row) * self.pitch + self.gap + self.overread
+        return aligned(elements * self.element.itemsize)
 
     def serve(self, read: Read, last_output_row: int) -> bool:
         """Take on a reader's demands, if they agree with those taken on so far."""
@@ -76,11 +77,11 @@ class Buffer:
             return False
         if padded and (reshaped or self.fill not in (None, read.fill)):
             return False
-        if (sides and self.flat) or (reshaped and (self.left or self.right)):
+        if (sides and self.flat) or (reshaped and self.gap):
             return False
         self.fill = read.fill if padded else self.fill
         self.dtype = self.dtype or read.dtype
-        self.left, self.right = max(self.left, read.left), max(self.right, read.right)
+        self.gap = max(self.gap, read.left, read.right)
         self.overread = max(self.overread, read.overread)
         self.has_fill_row |= fill_row
         self.flat |= reshaped

@@ -19,7 +19,7 @@ from qexport.ir.ops import Scan
 from qexport.options import COptions, Goal
 
 # Code that all layers share, with what it takes from the compiler's libraries for division and 64 bits.
-_LIBRARY_BYTES = 400
+_LIBRARY_BYTES, _DIVISION_BYTES = 100, 300
 _SUPPORT_BYTES = {"probability": 500, "row_scaling": 1700, "ternary_mux": 450}
 
 
@@ -35,7 +35,8 @@ def plan(
 
     def lay_out(kernels: list[Kernel]) -> Plan:
         routine = assemble(graph, signature, kernels, core)
-        shared = _LIBRARY_BYTES + sum(_SUPPORT_BYTES.get(name, 0) for name in routine.support)
+        shared = _LIBRARY_BYTES + _DIVISION_BYTES * (core.narrow or core.name == "portable")
+        shared += sum(_SUPPORT_BYTES.get(name, 0) for name in routine.support)
         ram = port_bytes + routine.arena_bytes + routine.state_bytes + routine.cost.stack
         return Plan(routine, routine.cost.cycles, routine.cost.flash + shared, ram)
 

@@ -52,10 +52,13 @@ class Routine:
     @cached_property
     def cost(self) -> Cost:
         costs = [stage.kernel.cost for stage in self.stages]
-        listed_calls = sum(len(segment.calls) for segment in self.segments if len(segment.stages) > 1)
+        shared = [segment for segment in self.segments if len(segment.stages) > 1]
+        listed_calls = sum(len(segment.calls) for segment in shared)
         padded = sum(stage.target.fill is not None for stage in self.stages)
         code = self.core.code_bytes(_DISPATCH * len(costs) + _FILL * padded)
-        data = 4 * listed_calls + sum(buffer.bytes_with(1) for buffer in self.constants)
+        data = sum(segment.order_bytes for segment in shared) + sum(
+            buffer.bytes_with(1) for buffer in self.constants
+        )
         return Cost(
             cycles=sum(cost.cycles for cost in costs) + round(self.core.cycles(_DISPATCH * listed_calls)),
             flash=sum(cost.flash for cost in costs) + code + data,

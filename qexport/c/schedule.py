@@ -8,6 +8,7 @@ import numpy as np
 
 from qexport.c.buffers import Buffer, Stage, aligned
 from qexport.c.tables import Table, compact
+from qexport.ir.arrays import smallest_dtype
 
 _LONGEST_SEGMENT = 40
 
@@ -21,6 +22,11 @@ class Segment:
     @property
     def scratch_bytes(self) -> int:
         return aligned(max(stage.kernel.scratch_bytes for stage in self.stages))
+
+    @property
+    def order_bytes(self) -> int:
+        most_rows = max(stage.kernel.rows for stage in self.stages)
+        return 2 * len(self.calls) * smallest_dtype(0, most_rows).itemsize
 
     @cached_property
     def order(self) -> Table:

@@ -8,6 +8,7 @@ from qexport.c.kernels import (
     depthwise,
     elementwise,
     kronecker,
+    plain,
     row_adder,
     skipping,
     ternary_mux,
@@ -16,13 +17,13 @@ from qexport.c.kernels import (
 )
 from qexport.c.kernels.base import Kernel
 from qexport.c.kernels.copy import Copy
-from qexport.c.kernels.plain import Plain
 from qexport.c.kernels.pool import Pooling
 from qexport.c.kernels.rowwise import Rowwise
 from qexport.c.kernels.runs import Runs
+from qexport.c.kernels.windowed import Layer
 from qexport.ir.ops import Conv, Movement, Pool
 
-_CONVOLUTIONS = (tile, skipping, depthwise, winograd, kronecker, ternary_mux, row_adder)
+_CONVOLUTIONS = (plain, tile, skipping, depthwise, winograd, kronecker, ternary_mux, row_adder)
 
 
 def candidates(group: Group, core: Core) -> Iterator[Kernel]:
@@ -30,8 +31,7 @@ def candidates(group: Group, core: Core) -> Iterator[Kernel]:
     if not group.computes_head:
         yield from elementwise.candidates(group, core)
     elif isinstance(group.head.op, Conv):
-        yield (plain := Plain(group, core))
-        runs = Runs.of(plain)
+        runs = Runs.of(Layer(group, core))
         for family in _CONVOLUTIONS:
             yield from family.candidates(runs)
     elif isinstance(group.head.op, Pool):

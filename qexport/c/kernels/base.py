@@ -82,11 +82,14 @@ class Cost:
 
 
 @dataclass(frozen=True, eq=False)
-class Kernel(ABC):
-    """One way to compute a group. Each call writes `band` of the result's `rows`."""
-
+class Task:
     group: Group
     core: Core
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel(Task, ABC):
+    """One way to compute a group. Each call writes `band` of the result's `rows`."""
 
     template: ClassVar[str]
     """A file in templates/c/kernels."""

@@ -113,7 +113,7 @@ def candidates(runs: Runs) -> Iterator[Kernel]:
         seed = -int(lows.sum(axis=0).min())
         top_lane = max(highs[0].max(), -lows[0].min())
         if seed + highs.sum(axis=0).max() < 1 << SPACING and top_lane <= _LARGEST_TOP_LANE:
-            for height in range(1, min(layer.rows, 3) + 1):
+            for height in range(1, min(layer.group.rows, 3) + 1):
                 for unroll in {
                     max(n for n in range(1, most_steps + 1) if depth % n == 0) for most_steps in (1, 5)
                 }:

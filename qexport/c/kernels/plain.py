@@ -1,33 +1,54 @@
 """The convolution that handles every case: nested loops, one multiply at a time."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from qexport.c.cores import Work
-from qexport.c.kernels.base import Effort, Read
+from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table, compact
 
 
 @dataclass(frozen=True, eq=False)
 class Plain(Convolving):
+    runs: Runs
+    field_bits: int = 0
+    """If not zero, weights are a stream of such fields, each counted from the lowest weight."""
+
     template = "plain"
-    label = "plain"
     vector_growth = 1.5
+
+    @property
+    def label(self) -> str:
+        return f"plain, {self.field_bits or 8 * self.weight_dtype.itemsize} bits a weight"
 
     @property
     def sources(self) -> list[Read]:
         return [self.window_read(self.conv.pad_value, dtype=None)]
 
     def tables(self) -> dict[str, Table]:
-        return {"weights": Table(compact(np.moveaxis(self.conv.weights, -1, 0)))}
+        weights = np.moveaxis(self.conv.weights, -1, 0)
+        if not self.field_bits:
+            return {"weights": Table(compact(weights))}
+        fields = (weights - self.weight_range[0]).astype(np.uint8).reshape(-1, 1)
+        bits = np.unpackbits(fields, axis=1, count=self.field_bits, bitorder="little")
+        return {"weights": Table(np.packbits(bits, bitorder="little"), packed=True)}
 
     def effort(self) -> Effort:
-        loop = Work(simple=3, loops=1)
-        product = Work(loads=2, simple=1, loops=1) + (Work(wide=1) if self.wide else Work(macs=1))
+        loop, unpack = Work(simple=3, loops=1), Work(simple=8, loops=0.5) * bool(self.field_bits)
+        product = Work(loads=2, simple=1, loops=1) + unpack + (Work(wide=1) if self.wide else Work(macs=1))
         value = self.epilogue.work + loop * 2
-        taps = loop * (self.window.taps > 1)
-        run = product * self.macs + (value + taps * (self.window.taps + 1)) * self.group.head.size
-        weight_bytes = self.conv.weights.size * self.weight_dtype.itemsize
-        return Effort(run, product + value + taps * 2 + loop, weight_bytes)
+        run = product * self.macs + (value + loop * self.runs.count) * self.group.head.size
+        code = product + value + loop * (1 + (self.runs.count > 1) + (self.runs.per_row > 1))
+        bits = self.conv.weights.size * (self.field_bits or 8 * self.weight_dtype.itemsize)
+        return Effort(run, code, -(-bits // 8), stack_bytes=32)
+
+
+def candidates(runs: Runs) -> Iterator[Kernel]:
+    layer, (low, high) = runs.layer, runs.layer.weight_range
+    yield Plain(layer.group, layer.core, runs)
+    if 0 < (field_bits := (high - low).bit_length()) < 8:
+        yield Plain(layer.group, layer.core, runs, field_bits)

@@ -9,7 +9,7 @@ import numpy as np
 from qexport.c.cores import Core, Work
 from qexport.c.kernels.packing import DUAL, SCALAR, Packing
 from qexport.c.kernels.runs import Cut, Runs
-from qexport.c.kernels.windowed import Convolving
+from qexport.c.kernels.windowed import Convolving, Layer
 from qexport.c.tables import Table
 
 LOOP = Work(simple=1, loops=1)
@@ -22,7 +22,7 @@ _BLOCK_CYCLES = 16
 class Block:
     """The accumulators that are in registers at one time: `pixels` by `words` of weights."""
 
-    layer: Convolving
+    layer: Layer
     packing: Packing
     pixels: int
     words: int
@@ -74,6 +74,11 @@ class Block:
         return work
 
     @property
+    def spills_anyway(self) -> bool:
+        """On Thumb-1, GCC gives every 64-bit value of a loop its own place on the stack."""
+        return self.core.narrow and self.layer.wide and self.packing.style != "split"
+
+    @property
     def peels(self) -> bool:
         return self.core.mac_instructions > 1 and self.packing.lanes == 1 and not self.packing.bias
 
@@ -82,6 +87,8 @@ class Block:
         if self.packing.unit.name == "vector":
             # Only even registers can accumulate.
             return self.accumulators <= 6 + 2 * (self.pixels == 1 < self.packing.operands)
+        if self.spills_anyway:
+            return self.accumulators == 1
         held = min(self.pixels, self.operands)
         product = self.packing.unit is SCALAR and self.core.mac_instructions > 1 and held > 1
         temporaries = 1 + product + 2 * (self.packing.style == "masked")
@@ -91,7 +98,7 @@ class Block:
 
     @property
     def longest_unroll(self) -> int:
-        return max(128 // self.accumulators, 2)
+        return 2 if self.spills_anyway else max(128 // self.accumulators, 2)
 
     def unrolls(self, steps: int) -> list[int]:
         """Steps per turn of a loop, from one for size up to about a hundred multiply-adds for speed."""
@@ -102,7 +109,7 @@ class Block:
         return sorted({1, max(even // 4, 1), even, *peeled[:1], *peeled[-1:]})
 
 
-def widest_blocks(layer: Convolving, packing: Packing, pixels: int, pointers: int = 3) -> list[Block]:
+def widest_blocks(layer: Layer, packing: Packing, pixels: int, pointers: int = 3) -> list[Block]:
     """The widest blocks that fit the registers: one evened out over the outputs, and one that wastes none."""
     needed, most = -(-layer.filters // packing.outputs), 0
     while most < needed and Block(layer, packing, pixels, most + 1).fits(pointers):
@@ -113,7 +120,7 @@ def widest_blocks(layer: Convolving, packing: Packing, pixels: int, pointers: in
     return [Block(layer, packing, pixels, words) for words in sorted({even, exact})]
 
 
-def best_blocks(layer: Convolving, packing: Packing, row: int, steps: int) -> list[Block]:
+def best_blocks(layer: Layer, packing: Packing, row: int, steps: int) -> list[Block]:
     """The shapes worth costing in full for a row of that many pixels: each beats those with fewer pixels."""
 
     def row_cycles(block: Block) -> float:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from qexport.c.kernels.packing import Packing, packings
-from qexport.c.kernels.windowed import Convolving
+from qexport.c.kernels.windowed import Layer
 from qexport.c.tables import working_type
 from qexport.ir.arrays import Ints
 
@@ -28,13 +28,13 @@ class Cut:
 class Runs:
     """A layer's weights as (runs, length, outputs), where the inputs of a run are adjacent in memory."""
 
-    layer: Convolving
+    layer: Layer
     weights: Ints
     per_row: int = 1
     """Runs in each row of the window."""
 
     @classmethod
-    def of(cls, layer: Convolving) -> "Runs":
+    def of(cls, layer: Layer) -> "Runs":
         rows, columns, _, outputs = layer.conv.weights.shape
         per_row = 1 if layer.conv.groups == 1 and layer.window.dilation[1] == 1 else columns
         return cls(layer, layer.conv.weights.reshape(rows * per_row, -1, outputs), per_row)

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from qexport.c.kernels.base import Kernel, Read
+from qexport.c.kernels.base import Kernel, Read, Task
 from qexport.c.tables import working_type
 from qexport.ir.arrays import smallest_dtype
 from qexport.ir.graph import Tensor
@@ -15,7 +15,9 @@ from qexport.ir.window import Window, as_image
 
 
 @dataclass(frozen=True, eq=False)
-class Windowed(Kernel):
+class Sliding(Task):
+    """Facts about a group whose head has a window."""
+
     @property
     def x(self) -> Tensor:
         return self.group.head.inputs[0]
@@ -40,29 +42,11 @@ class Windowed(Kernel):
         """Input elements from one tap of a row to the next."""
         return self.window.dilation[1] * self.x.channels
 
-    def window_read(self, fill: int, dtype: str | None, overread: int = 0, saturates: bool = False) -> Read:
-        """The rows under a band's windows, with the padding that the windows reach."""
-        window, (rows, columns, channels) = self.window, as_image(self.x.shape)
-        reach = (self.columns - 1) * window.stride[1] + window.span[1] - window.pad_before[1]
-        if dtype is None and window.padded and not self.x.min <= fill <= self.x.max:
-            dtype = smallest_dtype(min(self.x.min, fill), max(self.x.max, fill)).name
-        return Read(
-            self.x,
-            rows,
-            count=(self.band - 1) * window.stride[0] + window.span[0],
-            stride=window.stride[0],
-            top=window.pad_before[0],
-            left=window.pad_before[1] * channels,
-            right=max(reach - columns, 0) * channels,
-            fill=fill,
-            overread=overread,
-            dtype=dtype,
-            saturates=saturates,
-        )
-
 
 @dataclass(frozen=True, eq=False)
-class Convolving(Windowed):
+class Layer(Sliding):
+    """Facts about a group whose head is a Conv."""
+
     @property
     def conv(self) -> Conv:
         assert isinstance(self.group.head.op, Conv)
@@ -128,3 +112,31 @@ class Convolving(Windowed):
     def wide(self) -> bool:
         """Sums need more than 32 bits."""
         return self.group.epilogue(0).type == "int64_t"
+
+
+@dataclass(frozen=True, eq=False)
+class Windowed(Kernel, Sliding):
+    def window_read(self, fill: int, dtype: str | None, overread: int = 0, saturates: bool = False) -> Read:
+        """The rows under a band's windows, with the padding that the windows reach."""
+        window, (rows, columns, channels) = self.window, as_image(self.x.shape)
+        reach = (self.columns - 1) * window.stride[1] + window.span[1] - window.pad_before[1]
+        if dtype is None and window.padded and not self.x.min <= fill <= self.x.max:
+            dtype = smallest_dtype(min(self.x.min, fill), max(self.x.max, fill)).name
+        return Read(
+            self.x,
+            rows,
+            count=(self.band - 1) * window.stride[0] + window.span[0],
+            stride=window.stride[0],
+            top=window.pad_before[0],
+            left=window.pad_before[1] * channels,
+            right=max(reach - columns, 0) * channels,
+            fill=fill,
+            overread=overread,
+            dtype=dtype,
+            saturates=saturates,
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Convolving(Windowed, Layer):
+    """A kernel for a Conv."""

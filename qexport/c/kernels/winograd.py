@@ -72,8 +72,8 @@ class Winograd(Products):
 
     @property
     def seeds(self) -> int:
-        """Makes both lanes of a result unsigned."""
-        return (self.excess << self.tiling.shift) * 0x10001 % 2**32
+        """Makes both lanes unsigned. It is added to the point 1, which every output counts once."""
+        return self.excess * self.tiling.down.scale * self.tiling.across.scale * 0x10001 % 2**32
 
     @property
     def batch_columns(self) -> int:
@@ -128,7 +128,7 @@ class Winograd(Products):
             + total
             + ((after + LOOP) * self.block_outputs + LOOP * 4) * self.blocks
         )
-        run, code = (word + LOOP * 4) * self.row_words, before + after + LOOP * (19 + 6 * biased)
+        run, code = (word + LOOP * 4) * self.row_words, before + after + LOOP * (15 + 6 * biased)
         for block, batches in self.batches:
             store = Work(simple=block.accumulators + 3, loads=block.accumulators, loops=1)
             call = Work(simple=4, loads=2 * min(block.accumulators, 12), loops=1)
@@ -136,7 +136,10 @@ class Winograd(Products):
             code += block.step_work * self.printed_steps + store + call
         run *= len(self.calls)
         return Effort(
-            run, code, self.weight_bytes, stack_bytes=4 * points * (3 + self.block.pixels * biased) + 96
+            run,
+            code,
+            self.weight_bytes,
+            stack_bytes=4 * points * (1 + 2 * self.core.narrow + self.block.pixels * biased) + 96,
         )
 
 
@@ -148,7 +151,7 @@ def candidates(direct: Runs) -> Iterator[Kernel]:
     if min(layer.x.channels, layer.filters) < _FEWEST_CHANNELS:
         return
     for down, across in product(THREE_TAPS if window.size[0] == 3 else [ONE_TAP], THREE_TAPS):
-        if down.outputs > min(layer.rows, across.outputs) or across.outputs > layer.columns:
+        if down.outputs > min(layer.group.rows, across.outputs) or across.outputs > layer.columns:
             continue
         weights = np.einsum("ai,ijcf->ajcf", down.weights, layer.conv.weights)
         weights = np.einsum("bj,ajcf->abcf", across.weights, weights)
