@@ -1,30 +1,19 @@
-"""Activations and quantizers, applied to tensors and to weights."""
+"""The activation or quantizer that a setting names, as a chain of functions."""
 
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
-from qexport.importer.layer import Importer, Layer
+from qexport.importer.layer import Layer
 from qexport.importer.options import Options
-from qexport.importer.quantizers import (
-    HARD_SIGMOID,
-    LARQ_QUANTIZERS,
-    QUANTIZERS,
-    SMOOTH_SIGMOID,
-    TO_SIGNED,
-    Chain,
-    hard_swish,
-)
-from qexport.importer.scale_search import Quantized, search_for
+from qexport.importer.quantizers import HARD_SIGMOID, QUANTIZERS, SMOOTH_SIGMOID, TO_SIGNED, Chain, hard_swish
+from qexport.importer.scale_search import search_for
 from qexport.importer.spec import Spec, read_spec
-from qexport.ir.arrays import Array, Floats
+from qexport.ir.arrays import Floats
 from qexport.ir.graph import Node
-from qexport.real.functions import SIGMOID, TANH, Affine, Clip, Curve, Leaky, Quantizer, Staircase
+from qexport.real.functions import SIGMOID, TANH, Affine, Clip, Curve, Leaky
 from qexport.real.ops import RealSoftmax
-
-_EDGE_ERROR = 2.0**-21
 
 
 def _elu(name: str, alpha: float, scale: float = 1.0) -> Curve:
@@ -70,8 +59,8 @@ def activation(layer: Layer, key: str = "activation") -> Callable[[Node], Node]:
         return lambda x: layer.emit(RealSoftmax(), x)
     if search_for(spec, is_kernel=False) or isinstance(spec.options.get("alpha"), str):
         advice = "Its scale would depend on the other samples in the batch. Give it a fixed scale."
-        raise layer.options.refusal(key, advice, _with_alpha(spec))
-    chain = _chain(layer, key, spec)
+        raise layer.options.refusal(key, advice, spec.label)
+    chain = chain_of(layer, key, spec)
 
     def apply(x: Node) -> Node:
         for function in chain:
@@ -82,50 +71,11 @@ def activation(layer: Layer, key: str = "activation") -> Callable[[Node], Node]:
     return apply
 
 
-def _with_alpha(spec: Spec) -> str:
-    return f"{spec.name}(alpha={spec.options.get('alpha')})" if "alpha" in spec.options else spec.name
-
-
-def quantize(layer: Layer, key: str, weights: Array, is_kernel: bool = False) -> Quantized | None:
-    """`weights` through the quantizer that the setting `key` names, or None if it names none."""
-    spec = read_spec(layer.options, key)
-    if spec is None:
-        return None
-    if search := search_for(spec, is_kernel):
-        spec.options.ignore("internal_sigmoid")
-        quantized = search(weights, spec.options)
-        spec.options.finish()
-    else:
-        chain = _chain(layer, key, spec)
-        if not any(isinstance(function, Quantizer) for function in chain):
-            if chain:
-                raise layer.options.refusal(key, "Use a quantizer.", spec.name)
-            return None
-        quantized = _through(chain, weights)
-    if quantized.values.shape != weights.shape or not np.isfinite(quantized.values).all():
-        raise layer.options.refusal(key, "Its scale does not suit these weights.", _with_alpha(spec))
-    return quantized
-
-
-def _through(chain: Chain, weights: Array) -> Quantized:
-    values, on_grid, inexact = weights.astype(np.float64), False, ""
-    for function in chain:
-        match function:
-            case Affine(inexact=cause) if cause:
-                inexact = cause
-            case Staircase(inexact=cause) if cause:
-                lower, upper = (function.evaluate(values * (1 + sign * _EDGE_ERROR)) for sign in (-1, 1))
-                inexact = inexact if np.array_equal(lower, upper) else cause
-        on_grid |= isinstance(function, Quantizer)
-        values = function.evaluate(values)
-        # Keras works in float32 on its way to a code. What scales the codes after that stays exact.
-        values = values if on_grid else values.astype(np.float32).astype(np.float64)
-    return Quantized(values, inexact)
-
-
-def _chain(layer: Layer, key: str, spec: Spec) -> Chain:
-    if layer.keras_major >= 3 and spec.module.partition(".")[0] not in ("", "keras", "qkeras", "tensorflow"):
-        advice = "Its Python code is never run. Use a function from Keras or QKeras."
+def chain_of(layer: Layer, key: str, spec: Spec) -> Chain:
+    is_foreign = spec.module.partition(".")[0] not in ("", "keras", "qkeras", "tensorflow")
+    # Unlike the activation, keras.ops.gelu is an approximation.
+    if layer.keras_major >= 3 and (is_foreign or (spec.name == "gelu" and ".ops" in spec.module)):
+        advice = "Its Python code is never run. Use one from keras.activations or QKeras."
         raise layer.options.refusal(key, advice, f"{spec.module}.{spec.name}")
     if spec.name in QUANTIZERS:
         chain = QUANTIZERS[spec.name](spec.options)
@@ -169,45 +119,4 @@ FUNCTION_LAYERS: dict[str, Callable[[Options], Chain]] = {
     "LeakyReLU": lambda options: [Leaky(options.number("negative_slope", options.number("alpha", 0.3)))],
     "ThresholdedReLU": lambda options: [Leaky(0.0, float(np.float32(options.number("theta", 1.0))))],
     "ELU": lambda options: [_elu("elu", options.number("alpha", 1.0))],
-}
-
-
-def _function_layer(layer: Layer) -> Node:
-    return layer.chain(layer.input, FUNCTION_LAYERS[layer.kind](layer.options))
-
-
-def _quantizer_layer(layer: Layer) -> Node:
-    """Larq's quantizers are layers too."""
-    serialized = {"class_name": layer.kind, "config": {key: layer.options.get(key) for key in layer.options}}
-    return activation(replace(layer, options=Options(layer.name, {"class": serialized})), "class")(
-        layer.input
-    )
-
-
-def _prelu(layer: Layer) -> Node:
-    x = layer.input
-    shared = layer.options.axes("shared_axes", len(x.shape), default=[])
-    slope = layer.weight("slope", *(1 if axis in shared else size for axis, size in enumerate(x.shape)))
-    return layer.emit(
-        Leaky((slope.ravel() if slope.size == slope.shape[-1] else slope).astype(np.float64)), x
-    )
-
-
-def softmax(layer: Layer, x: Node, axes: tuple[int, ...]) -> Node:
-    order = [axis for axis in range(len(x.shape)) if axis not in axes] + sorted(axes)
-    moved = tuple(x.shape[axis] for axis in order)
-    rows = layer.view(
-        x, lambda sample: sample.transpose(order), (*moved[: -len(axes)], math.prod(moved[-len(axes) :]))
-    )
-    y = layer.emit(RealSoftmax(), rows)
-    return layer.view(y, lambda sample: sample.reshape(moved).transpose(np.argsort(order)))
-
-
-LAYERS: dict[str, Importer] = {
-    "Activation": lambda layer: activation(layer)(layer.input),
-    "QActivation": lambda layer: activation(layer)(layer.input),
-    **dict.fromkeys(FUNCTION_LAYERS, _function_layer),
-    **dict.fromkeys(LARQ_QUANTIZERS, _quantizer_layer),
-    "PReLU": _prelu,
-    "Softmax": lambda layer: softmax(layer, layer.input, layer.options.axes("axis", len(layer.input.shape))),
 }

@@ -38,11 +38,10 @@ def _adaptive(layer: Layer) -> Node:
     settings = {"bits": bits, "integer": int(integer.min()), "symmetric": symmetric, "negative_slope": slope}
     chain = QUANTIZERS[name](Options(layer.name, settings))
     spread = 2.0 ** (integer - integer.min()).astype(np.float64)
-    y = (
-        layer.affine(layer.chain(layer.affine(x, 1 / spread), chain), spread)
-        if spread.max() > 1
-        else layer.chain(x, chain)
-    )
+    if spread.max() == 1:
+        y = layer.chain(x, chain)
+    else:
+        y = layer.affine(layer.chain(layer.affine(x, 1 / spread), chain), spread)
     bound = options.number("relu_upper_bound", 0.0)
     return layer.emit(Clip(high=bound), y) if bound and name == "quantized_relu" else y
 

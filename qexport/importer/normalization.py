@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qexport.importer.activations import quantize
 from qexport.importer.layer import EPSILON, Importer, Layer
+from qexport.importer.parameters import quantize
 from qexport.ir.arrays import Array, Floats, Shape
 from qexport.ir.graph import Node
 
@@ -45,11 +45,7 @@ def _batch_normalization(layer: Layer) -> Node:
     def used(name: str, values: Array, present: bool = True) -> Floats:
         key = f"{name}_quantizer"
         layer.options.ignore(key)
-        quantized = (
-            quantize(layer, key, values.astype(np.float32), name in ("gamma", "variance"))
-            if present
-            else None
-        )
+        quantized = present and quantize(layer, key, values.astype(np.float32), name in ("gamma", "variance"))
         return quantized.values if quantized else values.astype(np.float64)
 
     gamma = used("gamma", norm.gamma, layer.options.flag("scale", True))
@@ -84,10 +80,8 @@ def _rescaling(layer: Layer) -> Node:
 
 
 LAYERS: dict[str, Importer] = {
-    **dict.fromkeys(
-        ["BatchNormalization", "BatchNormalizationV1", "SyncBatchNormalization"], _batch_normalization
-    ),
-    "QBatchNormalization": _batch_normalization,
+    **dict.fromkeys(["BatchNormalization", "QBatchNormalization"], _batch_normalization),
+    **dict.fromkeys(["BatchNormalizationV1", "SyncBatchNormalization"], _batch_normalization),
     "Normalization": _normalization,
     "Rescaling": _rescaling,
 }

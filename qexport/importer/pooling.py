@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from qexport.importer.activations import activation, quantize
+from qexport.importer.activations import activation
 from qexport.importer.layer import Importer, Layer
+from qexport.importer.parameters import quantize
 from qexport.importer.windows import image_input, padded_window, pair, spatial_rank
 from qexport.ir.arrays import Ints
 from qexport.ir.graph import Node
@@ -43,7 +44,7 @@ def _pool_layer(layer: Layer, x: Node, window: Window) -> Node:
 def _windowed(layer: Layer) -> Node:
     x = image_input(layer)
     size = pair(layer, "pool_size", 2)
-    window = padded_window(layer, x, size, pair(layer, "strides", size[-spatial_rank(layer) :]))
+    window = padded_window(layer, x, Window(size, pair(layer, "strides", size[-spatial_rank(layer) :])))
     return activation(layer)(_pool_layer(layer, x, window))
 
 

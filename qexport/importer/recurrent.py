@@ -1,5 +1,6 @@
 """Recurrent layers, as a Scan over one step's graph."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -7,8 +8,8 @@ import numpy as np
 
 from qexport.importer.activations import activation
 from qexport.importer.layer import Importer, Layer
-from qexport.importer.linear import Parameter, add_bias, apply_kernel, read_bias
 from qexport.importer.merging import add, average, multiply
+from qexport.importer.parameters import Parameter, add_bias, apply_kernel, read_bias
 from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Concat, Constant, Input, Scan
 from qexport.ir.window import Window
@@ -22,16 +23,14 @@ class _Cell:
         self.units = layer.options.integer("units")
         width = gates * self.units
         self.kernel = Parameter.of(layer, "kernel_quantizer", layer.weight("kernel", x.channels, width))
-        self.recurrent = Parameter.of(
-            layer, "recurrent_quantizer", layer.weight("recurrent kernel", self.units, width)
-        )
+        recurrent = layer.weight("recurrent kernel", self.units, width)
+        self.recurrent = Parameter.of(layer, "recurrent_quantizer", recurrent)
         self.bias = read_bias(layer, 2, width) if two_biases else read_bias(layer, width)
         self.activation = activation(layer)
 
     def _part(self, parameter: Parameter, gate: int) -> Parameter:
-        return replace(
-            parameter, values=parameter.values[..., gate * self.units : (gate + 1) * self.units].copy()
-        )
+        columns = slice(gate * self.units, (gate + 1) * self.units)
+        return replace(parameter, values=parameter.values[..., columns].copy())
 
     def from_state(self, gate: int, h: Node) -> Node:
         return apply_kernel(self.layer, h, self._part(self.recurrent, gate), Window())
@@ -56,10 +55,8 @@ def _lstm_step(layer: Layer, x: Node, h: Node, c: Node) -> list[Node]:
     layer.options.ignore("unit_forget_bias")
     cell, squash = _Cell(layer, x, gates=4), activation(layer, "recurrent_activation")
     write, keep, candidate, show = (cell.gate(gate, cell.from_state(gate, h)) for gate in range(4))
-    c = add(
-        layer,
-        [multiply(layer, [squash(keep), c]), multiply(layer, [squash(write), cell.activation(candidate)])],
-    )
+    kept = multiply(layer, [squash(keep), c])
+    c = add(layer, [kept, multiply(layer, [squash(write), cell.activation(candidate)])])
     return [multiply(layer, [squash(show), cell.activation(c)]), c]
 
 
@@ -76,9 +73,8 @@ def _gru_step(layer: Layer, x: Node, h: Node) -> list[Node]:
     else:
         recalled = cell.from_state(2, multiply(layer, [reset, h]))
     candidate = cell.activation(cell.gate(2, recalled, rows=slice(1)))
-    return [
-        add(layer, [multiply(layer, [keep, h]), multiply(layer, [layer.affine(keep, -1.0, 1.0), candidate])])
-    ]
+    written = multiply(layer, [layer.affine(keep, -1.0, 1.0), candidate])
+    return [add(layer, [multiply(layer, [keep, h]), written])]
 
 
 _STEPS: dict[str, tuple[Callable[..., list[Node]], int]] = {
@@ -106,6 +102,8 @@ def _run(layer: Layer, sequence: Node, first_states: list[Node], backwards: bool
     options.ignore("unroll", "zero_output_for_mask", "use_cudnn")
     options.choice("time_major", False)
     sequences, returns_state, stateful = map(options.flag, ("return_sequences", "return_state", "stateful"))
+    if stateful and re.search(r"#\d+(/|$)", layer.name):
+        raise options.refusal("stateful", "Its calls would share one state. Use a layer for each call.")
     cell = layer.wrapped("cell", _CELLS, _ADVICE) if layer.kind == "RNN" else layer
     cell.options.ignore("dropout", "recurrent_dropout", "implementation")
     step, state_count = _STEPS[cell.kind.removeprefix("Q").removesuffix("Cell")]
@@ -122,9 +120,8 @@ def _run(layer: Layer, sequence: Node, first_states: list[Node], backwards: bool
     if backwards:
         sequence = layer.view(sequence, lambda sample: sample[::-1])
     first_states = first_states or [layer.emit(Constant(np.zeros(units))) for _ in states]
-    y = layer.emit(
-        Scan(Graph((x, *states), (result, *next_states)), sequences, stateful), sequence, *first_states
-    )
+    body = Graph((x, *states), (result, *next_states))
+    y = layer.emit(Scan(body, sequences, stateful), sequence, *first_states)
     if not returns_state:
         return [y]
 

@@ -1,7 +1,7 @@
 """Which function imports which kind of layer."""
 
 from qexport.importer import (
-    activations,
+    activation_layers,
     adaptive,
     linear,
     merging,
@@ -12,18 +12,12 @@ from qexport.importer import (
     shaping,
     transposed,
 )
+from qexport.importer.activations import FUNCTION_LAYERS
 from qexport.importer.layer import INT8_DENSE, Importer, Layer
 from qexport.importer.op_dialects import TENSORFLOW_KINDS, import_operation
 from qexport.ir.graph import Node
 
-_PER_VECTOR = [
-    *linear.DENSE,
-    "DenseMML",
-    "Activation",
-    "QActivation",
-    *activations.FUNCTION_LAYERS,
-    "Dropout",
-]
+_PER_VECTOR = [*linear.DENSE, *FUNCTION_LAYERS, "Activation", "QActivation", "Dropout"]
 
 
 def _time_distributed(layer: Layer) -> Node | list[Node]:
@@ -41,21 +35,17 @@ def _time_distributed(layer: Layer) -> Node | list[Node]:
     return result
 
 
-_MODULES = (
-    activations,
-    adaptive,
-    linear,
-    merging,
-    normalization,
-    pooling,
-    recurrent,
-    row_scaled,
-    shaping,
-    transposed,
-)
-
 LAYERS: dict[str, Importer] = {
-    **{kind: function for module in _MODULES for kind, function in module.LAYERS.items()},
+    **activation_layers.LAYERS,
+    **adaptive.LAYERS,
+    **linear.LAYERS,
+    **merging.LAYERS,
+    **normalization.LAYERS,
+    **pooling.LAYERS,
+    **recurrent.LAYERS,
+    **row_scaled.LAYERS,
+    **shaping.LAYERS,
+    **transposed.LAYERS,
     **dict.fromkeys(TENSORFLOW_KINDS, import_operation),
     "TimeDistributed": _time_distributed,
 }

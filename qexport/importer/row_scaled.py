@@ -9,7 +9,7 @@ import numpy as np
 from qexport.errors import QexportError
 from qexport.importer.activations import activation
 from qexport.importer.layer import Importer, Layer
-from qexport.importer.linear import Parameter, add_bias, apply_kernel, read_bias
+from qexport.importer.parameters import Parameter, add_bias, apply_kernel, read_bias
 from qexport.ir.arrays import Array, Floats
 from qexport.ir.graph import Node
 from qexport.ir.ops import Concat

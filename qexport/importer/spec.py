@@ -44,6 +44,10 @@ class Spec:
     module: str = ""
     """Where a function came from, if the config says."""
 
+    @property
+    def label(self) -> str:
+        return f"{self.name}(alpha={self.options.get('alpha')})" if "alpha" in self.options else self.name
+
 
 def read_spec(owner: Options, key: str) -> Spec | None:
     value = owner.get(key)

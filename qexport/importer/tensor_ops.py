@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from qexport.importer import merging
-from qexport.importer.activations import ACTIVATIONS, FUNCTION_LAYERS, softmax
+from qexport.importer.activation_layers import softmax
+from qexport.importer.activations import ACTIVATIONS, FUNCTION_LAYERS
 from qexport.importer.layer import Importer, Layer
 from qexport.importer.options import Options
 from qexport.importer.pooling import pool
@@ -166,10 +167,6 @@ def _clip(layer: Layer) -> Node:
     return layer.emit(Clip(low, high), layer.input)
 
 
-def _softmax(layer: Layer) -> Node:
-    return softmax(layer, layer.input, layer.options.axes("axis", len(layer.input.shape)))
-
-
 def _activation(name: str) -> Importer:
     return lambda layer: layer.chain(layer.input, ACTIVATIONS[name])
 
@@ -200,7 +197,7 @@ OPERATIONS: dict[str, Importer] = {
     "identity": lambda layer: layer.input,
     "relu": lambda layer: layer.chain(layer.input, FUNCTION_LAYERS["ReLU"](layer.options)),
     "leaky_relu": lambda layer: layer.emit(Leaky(layer.options.number("negative_slope", 0.2)), layer.input),
-    "softmax": _softmax,
+    "softmax": softmax,
     **{
         name: _activation(name)
         for name in ("relu6", "sigmoid", "hard_sigmoid", "tanh", "silu", "softplus", "softsign")

@@ -5,16 +5,19 @@ times tap t. Positions with the same remainder by the stride, a phase, are an or
 input. So one Linear computes all phases as extra channels, and a View interleaves them.
 """
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from qexport.importer.activations import activation
 from qexport.importer.layer import Importer, Layer
-from qexport.importer.linear import Parameter, add_bias, apply_kernel, read_bias, stored_kernel
-from qexport.importer.windows import image_input, pair, spatial_rank
+from qexport.importer.linear import stored_kernel
+from qexport.importer.parameters import Parameter, add_bias, apply_kernel, read_bias
+from qexport.importer.windows import conv_window, image_input, spatial_rank
 from qexport.ir.graph import Node
 from qexport.ir.window import Window, as_image
+from qexport.reader.limits import check_limit
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,8 @@ class _Axis:
 def _transposed(layer: Layer) -> Node:
     x = activation(layer, "input_quantizer")(image_input(layer))
     options, rank = layer.options, spatial_rank(layer)
-    size, stride, dilation = (
-        pair(layer, "kernel_size"),
-        pair(layer, "strides", 1),
-        pair(layer, "dilation_rate", 1),
-    )
+    given = conv_window(layer)
+    size, stride, dilation = given.size, given.stride, given.dilation
     if max(stride) > 1 and max(dilation) > 1:
         raise options.refusal("dilation_rate", "Use strides or dilation, not both.")
     options.choice("groups", 1)
@@ -59,11 +59,11 @@ def _transposed(layer: Layer) -> Node:
         _Axis.of(as_image(x.shape)[i], size[i], stride[i], dilation[i], same, extra[i]) for i in range(2)
     )
     filters = options.integer("filters")
-    kernel = Parameter.of(layer, "kernel_quantizer", stored_kernel(layer, Window(size), filters, x.channels))
+    kernel = Parameter.of(layer, "kernel_quantizer", stored_kernel(layer, given, filters, x.channels))
     bias = read_bias(layer, filters)
 
     phased_shape = (rows.taps, stride[0], columns.taps, stride[1], filters, x.channels)
-    layer.check_size(phased_shape[:-1])
+    check_limit("weights", math.prod(phased_shape), f"layer {layer.name!r}")
     weights = np.zeros((rows.taps * stride[0], columns.taps * stride[1], filters, x.channels))
     weights[: size[0], : size[1]] = kernel.values.reshape(*size, filters, x.channels)
     flipped = weights.reshape(phased_shape)[::-1, :, ::-1].transpose(0, 2, 5, 1, 3, 4)

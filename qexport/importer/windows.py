@@ -1,5 +1,7 @@
 """Keras's settings for a sliding window."""
 
+from dataclasses import replace
+
 from qexport.importer.layer import Layer
 from qexport.ir.graph import Node
 from qexport.ir.window import Pair, Window, as_image
@@ -27,19 +29,23 @@ def pair(layer: Layer, key: str, default: object = None) -> Pair:
     return rows, columns
 
 
-def padded_window(layer: Layer, x: Node, size: Pair, stride: Pair, dilation: Pair = (1, 1)) -> Window:
+def conv_window(layer: Layer) -> Window:
+    return Window(pair(layer, "kernel_size"), pair(layer, "strides", 1), pair(layer, "dilation_rate", 1))
+
+
+def padded_window(layer: Layer, x: Node, window: Window) -> Window:
     causal = ["causal"] * (spatial_rank(layer) == 1 and "Conv" in layer.kind)
     padding = layer.options.choice("padding", "valid", "same", *causal)
-    span = Window(size, stride, dilation).span
+    span, lengths = window.span, as_image(x.shape)[:2]
     layer.check_size(span)
-    lengths = as_image(x.shape)[:2]
     if padding == "valid":
         if span[0] > lengths[0] or span[1] > lengths[1]:
             raise layer.refusal("input shape", x.shape, "It is smaller than the window.")
-        return Window(size, stride, dilation)
+        return window
     if padding == "causal":
-        return Window(size, stride, dilation, pad_before=(0, span[1] - 1))
-    rows, columns = (max(k - 1 - (n - 1) % s, 0) for n, k, s in zip(lengths, span, stride, strict=True))
-    return Window(
-        size, stride, dilation, (rows // 2, columns // 2), (rows - rows // 2, columns - columns // 2)
+        return replace(window, pad_before=(0, span[1] - 1))
+    rows, columns = (
+        max(k - 1 - (n - 1) % s, 0) for n, k, s in zip(lengths, span, window.stride, strict=True)
     )
+    before = rows // 2, columns // 2
+    return replace(window, pad_before=before, pad_after=(rows - before[0], columns - before[1]))

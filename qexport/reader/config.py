@@ -27,7 +27,10 @@ def decode(text: str | bytes) -> Any:
 
 def _plain(value: dict[str, Any]) -> Any:
     match value:
-        case {"class_name": "__keras_tensor__", "config": {"keras_history": [layer, node, index]}}:
+        case {
+            "class_name": "__keras_tensor__",
+            "config": {"keras_history": [str(layer), int(node), int(index)]},
+        }:
             return Edge(layer, node, index)
         case (
             {"class_name": "__tuple__", "items": items}

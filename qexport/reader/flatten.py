@@ -38,7 +38,7 @@ class _Flattener:
     def __init__(self, keras_major: int) -> None:
         self.calls: dict[str, Call] = {}
         self._keras_major = keras_major
-        self._call_count = 0
+        self._call_count = self._weight_count = 0
         self._first_weights: dict[tuple[str, str], Weights] = {}
 
     def load(self, model: Entry, weights: Weights, depth: int) -> _Model:
@@ -85,6 +85,8 @@ class _Flattener:
         return map_leaves(resolve, model.wiring.outputs)
 
     def add(self, call: Call) -> Source:
+        self._weight_count += sum(weight.size for weight in call.weights)
+        check_limit("weights", self._weight_count)
         if self.calls.setdefault(call.name, call) is not call:
             raise QexportError(f"two layers are both called {call.name!r}. Rename one.")
         return Source(call.name)

@@ -8,7 +8,13 @@ from qexport.errors import QexportError
 from qexport.ir.arrays import Array
 from qexport.reader.config import PRUNING_WRAPPER, Entry
 from qexport.reader.ternary_code import decode_ternary
-from qexport.reader.weights import Stored
+from qexport.reader.weights import Steps, Stored
+
+_CREATION_ORDER = (
+    "kernel", "depthwise_kernel", "pointwise_kernel", "recurrent_kernel", "bias", "kernel_scale",
+    "gamma", "beta", "moving_mean", "moving_variance",
+)  # fmt: skip
+"""An `.h5` file lists trainable variables first, so a frozen or int8 kernel comes after its bias."""
 
 
 def layer_weights(layer: Entry, stored: Stored) -> list[Array]:
@@ -19,17 +25,23 @@ def layer_weights(layer: Entry, stored: Stored) -> list[Array]:
     if any(path[-1] == "kernel_encoded" for path, _ in stored):
         return _decoded({path[-1]: array for path, array in stored})
     stored = [(path, array) for path, array in stored if not _is_bookkeeping(path, array)]
-    # An int8 kernel is not trainable, so `.h5` lists it after the bias.
-    stored.sort(key=lambda item: item[1].dtype != np.int8)
     if layer.kind == PRUNING_WRAPPER:
         return _unwrapped(stored)
-    is_mask = [path[-1].endswith("_mask") or "pruning_mask_holder" in path for path, _ in stored]
-    masks = [array for (_, array), mask in zip(stored, is_mask, strict=True) if mask]
-    return _masked([array for (_, array), mask in zip(stored, is_mask, strict=True) if not mask], masks)
+    masks = [array for path, array in stored if _is_mask(path)]
+    weights = [(path[-1], array) for path, array in stored if not _is_mask(path)]
+    names = {name for name, _ in weights}
+    if len(names) == len(weights) and names.issubset(_CREATION_ORDER):
+        weights.sort(key=lambda weight: _CREATION_ORDER.index(weight[0]))
+    return _masked([array for _, array in weights], masks)
 
 
-def _is_bookkeeping(path: tuple[str, ...], array: Array) -> bool:
-    return (array.ndim == 0 and array.dtype.kind in "iu") or "seed_generator" in path
+def _is_mask(path: Steps) -> bool:
+    return path[-1].endswith("_mask") or "pruning_mask_holder" in path
+
+
+def _is_bookkeeping(path: Steps, array: Array) -> bool:
+    is_counter = array.ndim == 0 and array.dtype.kind in "iu"
+    return is_counter or "seed_generator" in path or "qnoise_factor" in path[-1]
 
 
 def _decoded(variables: dict[str, Array]) -> list[Array]:

@@ -112,7 +112,7 @@ def _with_edges(tree: Any, kwargs: dict[str, Any] | None = None) -> Any:
         case [str(layer), int(node), index, *rest]:
             if rest and kwargs is not None:
                 kwargs.update(_with_edges(rest[0] or {}))
-            return index if layer == "_CONSTANT_VALUE" else Edge(layer, node, index)
+            return index if layer == "_CONSTANT_VALUE" else Edge(layer, node, int(index))
         case list():
             return [_with_edges(branch, kwargs) for branch in tree]
         case dict():

@@ -103,9 +103,11 @@ class Round(Quantizer):
 
     def codes(self, x: Floats) -> Floats:
         steps = x / self.step
-        nearest = np.floor(steps + (0.5 + TIE_MARGIN))
         if self.ties == "even":
-            nearest -= (nearest - steps > 0.5 - TIE_MARGIN) & (nearest % 2 == 1)
+            halves = np.rint(2 * steps) / 2
+            nearest = np.rint(np.where(abs(steps - halves) < TIE_MARGIN, halves, steps))
+        else:
+            nearest = np.floor(steps + (0.5 + TIE_MARGIN))
         return (nearest + self.zero_point).clip(self.low, self.high)
 
     def evaluate(self, *inputs: Array) -> Array:

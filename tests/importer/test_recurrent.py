@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from tests.support.keras_models import assert_like_keras, keras_outputs, model_of, samples
+from tests.support.model_files import refusal
 from tests.support.real_graphs import assert_same, imported, real_outputs
 
 # isort: split
@@ -61,6 +62,14 @@ def test_a_stateful_batch_is_consecutive_calls():
     (x,) = samples(model, 3)
     calls = [keras_outputs(model, [sample[None]])[0] for sample in x]
     assert_same(real_outputs(model, [x]), [np.concatenate(calls)], exact=True)
+
+
+def test_a_stateful_layer_cannot_be_shared():
+    layer = layers.SimpleRNN(2, stateful=True, name="it")
+    assert refusal(model_of(lambda x: [layer(x), layer(x)], SHAPE, batch_size=1)) == (
+        "layer 'it#2': stateful = True is not supported. "
+        "Its calls would share one state. Use a layer for each call."
+    )
 
 
 def test_the_graph_does_not_grow_with_the_sequence():

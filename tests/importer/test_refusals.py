@@ -13,6 +13,7 @@ from keras import layers, ops
 
 BATCH_SCALE = "Its scale would depend on the other samples in the batch. Give it a fixed scale."
 BATCH_AXIS = "Samples are computed one at a time: leave the batch axis alone."
+OWN_CODE = "Its Python code is never run. Use one from keras.activations or QKeras."
 IT = {"name": "it"}
 
 
@@ -34,7 +35,8 @@ CASES = [
     (lambda x: layers.Activation("mish", **IT)(x),
      "activation = 'mish'", "docs/layers.md lists the activations and quantizers."),
     (lambda x: layers.Activation(relu, **IT)(x),
-     f"activation = '{__name__}.relu'", "Its Python code is never run. Use a function from Keras or QKeras."),
+     f"activation = '{__name__}.relu'", OWN_CODE),
+    (lambda x: layers.Activation(ops.gelu, **IT)(x), "activation = 'keras.ops.gelu'", OWN_CODE),
     (lambda x: layers.Lambda(lambda v: v, **IT)(x),
      "class = 'Lambda'",
      "It holds Python code, which is never run. Write it with layers or tensor operations."),

@@ -36,6 +36,12 @@ def test_a_layer_shared_between_two_nested_models(tmp_path):
     assert_like_keras(model_of(lambda x: second(shared(first(x))), (4,)), exact=False, folder=tmp_path)
 
 
+def test_a_single_frozen_variable_keeps_its_place(tmp_path):
+    model = model_of(layers.BatchNormalization(), (4,))
+    model.layers[1].gamma.trainable = False
+    assert_like_keras(model, exact=False, folder=tmp_path, suffixes=[".h5"])
+
+
 def test_a_part_cut_from_a_larger_model(tmp_path):
     shared = layers.Dense(4)
     whole = model_of(lambda a, b: [shared(a), layers.Dense(2)(shared(b))], (4,), (4,))

@@ -154,6 +154,12 @@ def test_nested_calls_that_multiply(path):
     assert refusal(write_h5(path, model)).startswith("the model has too many layer calls: 10,00")
 
 
+def test_a_shared_layer_counts_its_weights_at_each_call(path):
+    dense = entry("Dense", units=1024, use_bias=False)
+    write_h5(path, sequential(*[dense] * 65, shape=(1024,)), it=[np.eye(1024)])
+    assert refusal(path) == "the model has too many weights: 68,157,440, and the limit is 67,108,864."
+
+
 def test_deep_nesting(path):
     model = sequential()
     for _ in range(17):

@@ -1,0 +1,95 @@
+"""Kernels and biases: through their quantizers, and into the graph."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qexport.importer.activations import chain_of
+from qexport.importer.layer import Layer
+from qexport.importer.quantizers import Chain
+from qexport.importer.scale_search import Quantized, search_for
+from qexport.importer.spec import read_spec
+from qexport.ir.arrays import Array, Floats
+from qexport.ir.graph import Node
+from qexport.ir.ops import Conv
+from qexport.ir.window import Window
+from qexport.real.functions import Affine, Quantizer, Staircase
+from qexport.real.ops import Linear
+
+_EDGE_ERROR = 2.0**-21
+
+
+def quantize(layer: Layer, key: str, weights: Array, is_kernel: bool = False) -> Quantized | None:
+    """`weights` through the quantizer that the setting `key` names, or None if it names none."""
+    spec = read_spec(layer.options, key)
+    if spec is None:
+        return None
+    if search := search_for(spec, is_kernel):
+        spec.options.ignore("internal_sigmoid")
+        quantized = search(weights, spec.options)
+        spec.options.finish()
+    else:
+        chain = chain_of(layer, key, spec)
+        if not any(isinstance(function, Quantizer) for function in chain):
+            if chain:
+                raise layer.options.refusal(key, "Use a quantizer.", spec.name)
+            return None
+        quantized = _through(chain, weights)
+    if quantized.values.shape != weights.shape or not np.isfinite(quantized.values).all():
+        raise layer.options.refusal(key, "Its scale does not suit these weights.", spec.label)
+    return quantized
+
+
+def _through(chain: Chain, weights: Array) -> Quantized:
+    values, on_grid, inexact = weights.astype(np.float64), False, ""
+    for function in chain:
+        match function:
+            case Affine(inexact=cause) if cause:
+                inexact = cause
+            case Staircase(inexact=cause) if cause:
+                lower, upper = (function.evaluate(values * (1 + sign * _EDGE_ERROR)) for sign in (-1, 1))
+                inexact = inexact if np.array_equal(lower, upper) else cause
+        on_grid |= isinstance(function, Quantizer)
+        values = function.evaluate(values)
+        # Keras works in float32 on its way to a code. What scales the codes after that stays exact.
+        values = values if on_grid else values.astype(np.float32).astype(np.float64)
+    return Quantized(values, inexact)
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """A kernel or a bias, after its quantizer if it has one."""
+
+    values: Floats
+    quantized: bool
+    inexact: str
+
+    @classmethod
+    def of(cls, layer: Layer, key: str, weights: Array) -> "Parameter":
+        quantized = quantize(layer, key, weights, is_kernel=key != "bias_quantizer")
+        if quantized is None:
+            return cls(weights.astype(np.float64), False, "")
+        return cls(quantized.values, True, quantized.inexact)
+
+
+def stored_bias(layer: Layer, *shape: int) -> Array | None:
+    layer.options.ignore("bias_quantizer", "kernel_pruner")
+    return layer.weight("bias", *shape) if layer.options.flag("use_bias", True) else None
+
+
+def read_bias(layer: Layer, *shape: int) -> Parameter | None:
+    bias = stored_bias(layer, *shape)
+    return None if bias is None else Parameter.of(layer, "bias_quantizer", bias)
+
+
+def add_bias(layer: Layer, x: Node, bias: Parameter | None, *kernels: Parameter) -> Node:
+    """The bias's node also carries any doubt about the kernels."""
+    inexact = next((p.inexact for p in (*kernels, bias) if p and p.inexact), "")
+    return layer.affine(x, offset=bias.values if bias else 0.0, inexact=inexact) if bias or inexact else x
+
+
+def apply_kernel(layer: Layer, x: Node, kernel: Parameter, window: Window, groups: int = 1) -> Node:
+    weights = kernel.values.reshape(*window.size, x.channels // groups, -1)
+    pad_value = layer.options.integer("pad_values", 0, low=-1, high=1)
+    conv = Conv(weights, window, groups, pad_value if window.padded else 0)
+    return layer.emit(Linear(conv, kernel.quantized), x)
