@@ -14,7 +14,7 @@ from qexport.unroll.graph import Sum, Word
 _MOST_PARTS = 16
 _WIDEST_SHIFT = 7
 _RATIOS = np.array([sign * 2.0**k for k in range(-_WIDEST_SHIFT, _WIDEST_SHIFT + 1) for sign in (1, -1)])
-_DEEPEST = 3
+_DEEPEST = 2
 _LEAST_GAIN = 0.1
 
 

@@ -39,6 +39,7 @@ def map_to_bits(program: Program) -> Netlist:
         result.outputs.append([_binary(numbers[word], word, width) for word in port])
         for word, bits in zip(port, result.outputs[-1], strict=True):
             _collect(result, bits, word.layer)
+    _prune(result)
     return result
 
 
@@ -145,3 +146,13 @@ def _collect(result: Netlist, bits: Bits, layer: str) -> None:
             pending += reversed(sources)
         else:
             result.cells.setdefault(pending.pop(), layer)
+
+
+def _prune(result: Netlist) -> None:
+    """Drops cells that nothing reads, as when a reader turned out to need only constant bits."""
+    read = {bit.signal for element in result.elements for bit in element}
+    for cell in reversed(list(result.cells)):
+        if cell in read:
+            read.update(bit.signal for operand in cell.operands for bit in operand)
+        else:
+            del result.cells[cell]

@@ -33,6 +33,8 @@ def read(bits, values):
 
 def assert_equals_reference(model, samples):
     netlist, codes = map_to_bits(model), unrolled.hard_codes(model, samples)
+    operands = [bits for cell in netlist.cells for bits in cell.operands]
+    assert {bit.signal for bits in operands + netlist.elements for bit in bits} >= set(netlist.cells)
     values = {None: np.zeros(samples, object)}
     for signal, bus, batch in zip(netlist.inputs, input_buses(model), codes, strict=True):
         values[signal] = np.array([int.from_bytes(row, "little") for row in bus.pack(batch)], object)
