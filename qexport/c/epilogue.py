@@ -148,7 +148,7 @@ def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
         "high": op.high if quotients.max() + to_even > op.high else None,
     }
     clips = (settings["low"] is not None) + (settings["high"] is not None)
-    work = Work(simple=shift.any() + 2 * to_even + 1.5 * clips, macs=1)
+    work = Work(simple=shift.any() + 2 * to_even + 2 * clips, macs=1)
     settings["result_type"] = working_type(quotients, quotients + to_even, quotients.clip(op.low, op.high))
     return Step("rescale", kind, work if kind == "int32_t" else work * 3 + Work(wide=1), settings)
 

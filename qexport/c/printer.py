@@ -118,15 +118,23 @@ def describe(program: Program, name: str, plan: Plan) -> dict[str, Any]:
         }
         for stage in routine.stages
     ]
+    blocks = [
+        (buffer.tensor.layer, buffer.offset, buffer.bytes_with(buffer.kept_rows), life)
+        for buffer, life in segment_lifetimes(routine.segments).items()
+    ] + [
+        ("scratch", segment.stages[0].scratch_offset, segment.scratch_bytes, range(index, index + 1))
+        for index, segment in enumerate(routine.segments)
+        if segment.scratch_bytes
+    ]
     buffers = [
         {
-            "name": buffer.tensor.layer,
-            "offset": buffer.offset,
-            "bytes": buffer.bytes_with(buffer.kept_rows),
+            "name": owner,
+            "offset": offset,
+            "bytes": size,
             "first_stage": number[routine.segments[life[0]].stages[0]],
             "last_stage": number[routine.segments[life[-1]].stages[-1]],
         }
-        for buffer, life in segment_lifetimes(routine.segments).items()
+        for owner, offset, size, life in blocks
     ]
     return {
         "sources": [f"c/{name}.c"],

@@ -71,7 +71,7 @@ class Search:
         self._plans: dict[tuple[int, ...], Plan] = {}
 
     def plans(self) -> list[Plan]:
-        """All that were laid out. The smallest in flash and in RAM are among them unless the fastest will do."""
+        """All that were laid out. Unless the fastest will do, they include the smallest."""
         aim = self._aim
         fastest = self._plan(int(group.cycles.argmin()) for group in self._groups)
         if aim.goal == "speed" and aim.allows(fastest):
@@ -90,12 +90,12 @@ class Search:
             crowded = found.routine.groups_at_peak
             raised = [group.kernels[0].group in crowded for group in self._groups]
             prices = np.where(raised, np.maximum(prices * _PRICE_GROWTH, unit * _FIRST_PRICE), prices)
-        if any(map(aim.allows, self._plans.values())):
+        if self._groups and any(map(aim.allows, self._plans.values())):
             self._polish()
         return list(self._plans.values())
 
     def _polish(self) -> None:
-        """Prices overshoot. Keep the best plan's RAM as a cap, and lift it for one promising kernel at a time."""
+        """Prices overshoot. Cap RAM at the best plan's, and lift that for one promising kernel at a time."""
         untried = [np.ones(len(group.kernels), bool) for group in self._groups]
         work = _POLISHING_WORK_UNDER_BUDGET if self._aim.ram < np.inf else _POLISHING_WORK
         for attempt in range(max(work // len(self._groups), 1)):

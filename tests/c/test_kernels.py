@@ -44,6 +44,7 @@ LAYERS = {
     "dilated": layer((7, 9, 3), U4, 4, TERNARY, size=(2, 3), dilation=(3, 2), pad_after=(1, 2), pad_value=3),
     "grouped": layer((3, 5, 6), U8, 15, INT4, groups=3, **SAME),
     "depthwise": requantized(layer((4, 7, 5), U8, 5, INT8, groups=5, **SAME), 0, 255, ties_to_even=False),
+    "depthwise, ties to even": requantized(layer((2, 9, 8), (-8, 7), 8, INT4, groups=8, **SAME), -300, 300),
     "depthwise 5x5, stride 2": layer((7, 11, 4), S8, 4, INT8, groups=4, size=(5, 5), stride=(2, 2)),
 }
 
@@ -53,7 +54,13 @@ def kind(kernel):
     packing, cut = getattr(kernel, "packing", None), getattr(kernel, "cut", None)
     tiling = getattr(kernel, "tiling", None)
     shape = tiling and (tiling.across.outputs, tiling.lanes)
-    return type(kernel), packing, cut and cut.flushes, shape, getattr(kernel, "channels", None)
+    return (
+        type(kernel),
+        packing,
+        cut and cut.flushes,
+        shape,
+        getattr(kernel, "channels", getattr(kernel, "field_bits", None)),
+    )
 
 
 def some_of_each_kind(name, cpu):

@@ -13,6 +13,7 @@ from qexport.c.kernels import (
     skipping,
     ternary_mux,
     tile,
+    vector_depthwise,
     winograd,
 )
 from qexport.c.kernels.base import Kernel
@@ -23,7 +24,17 @@ from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Layer
 from qexport.ir.ops import Conv, Movement, Pool
 
-_CONVOLUTIONS = (plain, tile, skipping, depthwise, winograd, kronecker, ternary_mux, row_adder)
+_CONVOLUTIONS = (
+    plain,
+    tile,
+    skipping,
+    depthwise,
+    vector_depthwise,
+    winograd,
+    kronecker,
+    ternary_mux,
+    row_adder,
+)
 
 
 def candidates(group: Group, core: Core) -> Iterator[Kernel]:

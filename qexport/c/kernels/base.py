@@ -93,6 +93,8 @@ class Kernel(Task, ABC):
 
     template: ClassVar[str]
     """A file in templates/c/kernels."""
+    prints_epilogue: ClassVar[bool] = False
+    """Its template has its own form of the epilogue, and wants no finish function."""
     vector_growth: ClassVar[float] = 3
     """How much its code can grow when a compiler unrolls and vectorizes its loops for Helium."""
 

@@ -19,7 +19,7 @@ _MOST_UNROLLED_TAPS = 12
 class Depthwise(Convolving):
     pixels: int
     channels: int
-    """At a time. Two share each load, as halves of a word. The last two step back if the count is odd."""
+    """At a time. Two share each load, as halves of a word. The last ones step back to stay inside."""
 
     template = "depthwise"
     vector_growth = 1
@@ -85,7 +85,7 @@ class Depthwise(Convolving):
 
 def candidates(runs: Runs) -> Iterator[Kernel]:
     layer, core = runs.layer, runs.layer.core
-    if layer.conv.groups != layer.x.channels or layer.filters != 1 or layer.wide:
+    if not layer.is_depthwise or layer.wide:
         return
     paired = core.dsp and layer.x.channels > 1 and fits_halfword(layer.input_range, layer.weight_range)
     for channels in (1, 2)[: 1 + paired]:

@@ -11,7 +11,7 @@ import numpy as np
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
-from qexport.c.kernels.products import LOOP
+from qexport.c.kernels.products import LOOP, largest_divisor
 from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table
@@ -114,8 +114,6 @@ def candidates(runs: Runs) -> Iterator[Kernel]:
         top_lane = max(highs[0].max(), -lows[0].min())
         if seed + highs.sum(axis=0).max() < 1 << SPACING and top_lane <= _LARGEST_TOP_LANE:
             for height in range(1, min(layer.group.rows, 3) + 1):
-                for unroll in {
-                    max(n for n in range(1, most_steps + 1) if depth % n == 0) for most_steps in (1, 5)
-                }:
+                for unroll in {largest_divisor(depth, most_steps) for most_steps in (1, 5)}:
                     yield Kronecker(layer.group, layer.core, height, len(starts), seed, unroll)
             return

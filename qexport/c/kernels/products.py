@@ -109,6 +109,10 @@ class Block:
         return sorted({1, max(even // 4, 1), even, *peeled[:1], *peeled[-1:]})
 
 
+def largest_divisor(number: int, most: int) -> int:
+    return max(n for n in range(1, most + 1) if number % n == 0)
+
+
 def widest_blocks(layer: Layer, packing: Packing, pixels: int, pointers: int = 3) -> list[Block]:
     """The widest blocks that fit the registers: one evened out over the outputs, and one that wastes none."""
     needed, most = -(-layer.filters // packing.outputs), 0
@@ -116,7 +120,7 @@ def widest_blocks(layer: Layer, packing: Packing, pixels: int, pointers: int = 3
         most += 1
     if not most:
         return []
-    even, exact = -(-needed // -(-needed // most)), max(n for n in range(1, most + 1) if needed % n == 0)
+    even, exact = -(-needed // -(-needed // most)), largest_divisor(needed, most)
     return [Block(layer, packing, pixels, words) for words in sorted({even, exact})]
 
 

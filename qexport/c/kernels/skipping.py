@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
 from qexport.c.kernels.packing import DUAL, SCALAR
-from qexport.c.kernels.products import Products, widest_blocks
+from qexport.c.kernels.products import Products, largest_divisor, widest_blocks
 from qexport.c.kernels.runs import Runs
 
 
@@ -31,6 +31,10 @@ class Skipping(Products):
         return self.block.words * self.packing.word_bytes
 
     @property
+    def scan_unroll(self) -> int:
+        return largest_divisor(self.cut.steps, self.unroll)
+
+    @property
     def short_entries(self) -> bool:
         """An entry's input and weight offset take 16 bits each."""
         offsets_fit = self.pieces * self.cut.steps * self.step_bytes < 1 << 16
@@ -44,13 +48,22 @@ class Skipping(Products):
     def effort(self) -> Effort:
         depth, steps = self.packing.unit.depth, self.pieces * self.cut.steps
         listed = steps * self.nonzero_share(depth) + self.pieces * (self.unroll - 1) / 2
-        test, append = Work(simple=3, loads=min(depth, 2), loops=0.5), Work(simple=4 + min(depth, 2), loads=2)
+        test, append = (
+            Work(simple=3, loads=min(depth, 2), loops=0.5 + 1 / self.scan_unroll),
+            Work(simple=4 + min(depth, 2), loads=2),
+        )
         step = self.block.step_work + Work(loads=1, simple=self.block.words > 1 or not self.core.dsp)
         piece = self.extraction_work + Work(simple=3, loads=3, loops=1)
         finish = self.epilogue.work * self.block_outputs + Work(simple=5, loads=5, loops=1)
         one_block = (step + Work(loops=1 / self.unroll)) * listed + piece * self.pieces + finish
         run = test * steps + append * listed + Work(simple=12) * self.pieces + one_block * self.blocks
-        code = test + append + step * self.unroll + piece + finish + Work(simple=20, loops=2)
+        code = (
+            (test + append) * self.scan_unroll
+            + step * self.unroll
+            + piece
+            + finish
+            + Work(simple=20, loops=2)
+        )
         stack = 8 * self.pieces + 4 * self.block_outputs * (1 + self.wide) + 64
         return Effort(run * (self.rows * self.columns), code, self.weight_bytes, stack)
 

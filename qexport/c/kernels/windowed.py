@@ -75,6 +75,10 @@ class Layer(Sliding):
         return self.window.taps == self.conv.groups == 1 and not self.window.padded
 
     @property
+    def is_depthwise(self) -> bool:
+        return self.conv.groups == self.x.channels and self.filters == 1
+
+    @property
     def can_skip_zeros(self) -> bool:
         return not self.core.constant_time and self.x.min <= 0 <= self.x.max
 

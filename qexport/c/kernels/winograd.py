@@ -135,12 +135,8 @@ class Winograd(Products):
             run += ((self.piece_work(block) + store) * points + call) * (self.blocks * batches)
             code += block.step_work * self.printed_steps + store + call
         run *= len(self.calls)
-        return Effort(
-            run,
-            code,
-            self.weight_bytes,
-            stack_bytes=4 * points * (1 + 2 * self.core.narrow + self.block.pixels * biased) + 96,
-        )
+        stacked_words = points * (1 + 2 * self.core.narrow + self.block.pixels * biased)
+        return Effort(run, code, self.weight_bytes, stack_bytes=4 * stacked_words + 96)
 
 
 def candidates(direct: Runs) -> Iterator[Kernel]:

@@ -1,0 +1,70 @@
+"""Depthwise convolution on Helium: four channels in the lanes of a vector, requantized there too."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from qexport.c.cores import Work
+from qexport.c.kernels.base import Effort, Kernel
+from qexport.c.kernels.depthwise import Depthwise
+from qexport.c.kernels.runs import Runs
+from qexport.c.tables import Table, compact
+
+LANES = 4
+_REGISTERS = 8
+_INSTRUCTION = Work(simple=1.5)
+"""A vector instruction takes two cycles, but a load and a multiply can overlap."""
+
+
+@dataclass(frozen=True, eq=False)
+class VectorDepthwise(Depthwise):
+    template = "vector_depthwise"
+    prints_epilogue = True
+
+    @property
+    def label(self) -> str:
+        return f"Helium {super().label}"
+
+    @property
+    def support(self) -> set[str]:
+        return {"lanes"}
+
+    def tables(self) -> dict[str, Table]:
+        """Weights by four channels, then tap; and the epilogue's constants, each in an array of its own."""
+        taps = self.conv.weights.reshape(self.window.taps, -1)
+        firsts = np.minimum(np.arange(0, self.x.channels, LANES), self.x.channels - LANES)
+        weights = taps[:, firsts[:, None] + np.arange(LANES)].swapaxes(0, 1)
+        columns = {name: Table(values.astype("int32")) for name, values in self.epilogue.columns.items()}
+        return {"weights": Table(compact(weights)), **columns}
+
+    def effort(self) -> Effort:
+        (rows, taps), run, code = self.window.size, 0.0, 0.0
+        for pixels, first, end in self.spans:
+            row, finish = len(self.uses(pixels)) + taps + 2 * pixels * taps + 2, 12 * pixels + 8
+            run += (row * rows + finish) * (end - first) / pixels
+            code += row * rows + finish
+        passes = -(-self.x.channels // LANES)
+        constants = (
+            passes * LANES * self.window.taps * self.weight_dtype.itemsize
+            + 4 * self.x.channels * len(self.epilogue.columns)
+            - self.epilogue.constant_bytes
+        )
+        return Effort(
+            _INSTRUCTION * ((run + 12) * passes * self.rows), _INSTRUCTION * (code + 20), constants, 200
+        )
+
+
+def candidates(runs: Runs) -> Iterator[Kernel]:
+    layer = runs.layer
+    if not (layer.core.helium and layer.is_depthwise and layer.x.channels >= LANES):
+        return
+    # Vectors load and store nothing wider than their lanes, and do only a 32-bit Rescale.
+    steps = layer.group.epilogue(0).steps
+    simple = [(s.macro, s.type, s.settings.get("result_type")) for s in steps] in (
+        [],
+        [("rescale", "int32_t", "int32_t")],
+    )
+    if simple and not layer.wide and max(layer.x.bits, layer.group.result.bits) < 32:
+        for pixels in range(1, min(_REGISTERS - layer.window.size[1] - 2, layer.columns) + 1):
+            yield VectorDepthwise(layer.group, layer.core, pixels, LANES)
