@@ -11,7 +11,7 @@ from qexport.ir.ops import Add, Multiply, Rescale, Sigmoid, Softmax, Steps
 from qexport.ir.program import Guarantee
 from qexport.lower.grids import is_whole
 from qexport.lower.regrid import NO_GRID, coarsened, regridded, shared_step
-from qexport.lower.site import PRECISION, TooPreciseError
+from qexport.lower.site import LEAST_PRECISION, PRECISION, TooPreciseError
 from qexport.lower.sums import added
 from qexport.lower.thresholds import staircase
 from qexport.lower.value import Value, weakest
@@ -89,6 +89,8 @@ def _clipped(value: Value, clip: Clip) -> Value:
         return regridded(value, step, clip.low, 0, min(round(width / step[0]), LIMIT))
     if below or above:
         origin, low, high = (clip.low, 0, LIMIT) if below else (clip.high, -LIMIT, 0)
+        # On average half of the power is cut off, but with few channels it can be much more.
+        value = replace(value, signal=value.signal / 2)
         return regridded(value, shared_step([value], origin, per_channel=True), origin, low, high)
     return value
 
@@ -109,7 +111,8 @@ def _leaky(value: Value, leaky: Leaky) -> Value:
 def _interpolated(value: Value, curve: Curve) -> Value:
     """Straight lines between knots: one table gives each piece's slope, and another its intercept."""
     signal = min(weakest(value.real_signals), 1 / 8)
-    value = coarsened(replace(value, signal=signal / value.scale), PRECISION + 2)
+    precision = PRECISION + 2 if value.tensor.bits <= 32 else LEAST_PRECISION
+    value = coarsened(replace(value, signal=signal / value.scale), precision)
     site, x, step = value.site, value.tensor, float(value.scale[0])
     if x.bits > 60 - _SLOPE_BITS:
         raise TooPreciseError(site.layer)

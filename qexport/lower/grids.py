@@ -43,9 +43,10 @@ def _rational_step(sizes: Floats) -> Floats:
     peak = sizes.max(axis=0)
     peak[peak == 0] = 1
     # Any two numbers are close to a ratio p : q once p * q nears 1 / noise. Stay well short of that.
-    spread = peak / np.minimum(sizes.min(axis=0, where=sizes > peak / _MOST_STEPS, initial=np.inf), peak)
-    most_steps = np.sqrt(spread / FLOAT64_NOISE / 64).clip(max=_MOST_STEPS)
-    steps, columns = np.ones_like(peak), np.arange(len(peak))
+    least = np.minimum(sizes.min(axis=0, where=sizes > 0, initial=np.inf), peak)
+    most_steps = np.where(least * _MOST_STEPS < peak, 0, np.sqrt(peak / least / FLOAT64_NOISE / 64))
+    most_steps = most_steps.clip(max=_MOST_STEPS)
+    steps, columns = np.ones_like(peak), np.flatnonzero(most_steps)
     while len(columns):
         scaled = sizes[:, columns] * (steps / peak)[columns]
         misses = abs(scaled - np.rint(scaled))

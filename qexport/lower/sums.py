@@ -69,7 +69,7 @@ def _operand(value: Value, precision: int) -> Value:
     bits = bit_lengths(abs(value.ends).max(axis=0)) + (value.tensor.min < 0)
     precisions = np.floor(np.log2(value.signal)) + 16 - bits
     in_sixteen_bits = int(precisions.min(where=bits > 16, initial=precision))
-    if precision == PRECISION and LEAST_PRECISION - 1 <= in_sixteen_bits < precision:
+    if precision == PRECISION and LEAST_PRECISION <= in_sixteen_bits < precision:
         precision = in_sixteen_bits
     return coarsened(value, precision)
 

@@ -41,7 +41,7 @@ class Value:
     @classmethod
     def of_codes(cls, site: Site, tensor: Tensor, scale: ArrayLike, offset: ArrayLike = 0.0) -> "Value":
         """The codes of an input or a quantizer."""
-        signal = np.clip((tensor.max - tensor.min) / 32, 0.5, 64)
+        signal = np.clip((tensor.max - tensor.min) / 32, 0.5, 16)
         scale, offset, signal = (np.full(tensor.channels, a, np.float64) for a in (scale, offset, signal))
         return cls(site, tensor, scale, offset, signal)
 

@@ -184,7 +184,9 @@ class _Maker(Random):
             **self.bias(),
         }
         if min(options["strides"]) > 1 and self.chance():
-            options["output_padding"] = self.sizes(2, 0, 1)
+            # TensorFlow itself fails on a kernel of 2 with "same" and no output padding.
+            least = [int(size == 2 and options["padding"] == "same") for size in options["kernel_size"]]
+            options["output_padding"] = tuple(map(max, least, self.sizes(2, 0, 1)))
         return self.requantized(q.QConv2DTranspose(self.randint(1, 3), **options)(x))
 
     def folded(self, x):

@@ -67,7 +67,7 @@ def test_the_wide_input_is_no_provable_range(before, tmp_path):
 
 
 def test_a_deep_float_network_asks_for_data(tmp_path):
-    model = chain((64,), *(layers.Dense(64, "relu") for _ in range(16)))
+    model = chain((64,), *(layers.Dense(64, "relu") for _ in range(30)))
     with pytest.raises(qexport.QexportError, match=r"over 63 bits.* pass --calibrate"):
         qexport.build(model, tmp_path / "out", input_format="u8/255")
 

@@ -86,7 +86,7 @@ CHAINS = {
     "real tanh, then 16 bits": ("approximate", lambda: [conv(), layers.Activation("tanh"), signed(16, 0)]),
     "mu-law": ("approximate", lambda: [conv(), q.QActivation(q.quantized_ulaw(4)), conv()]),
     "alpha of 0.3": ("rounded", lambda: [q.QActivation(q.quantized_bits(4, alpha=0.3)), conv()]),
-    "8-bit powers of two": ("rounded", lambda: [conv(), q.QActivation(q.quantized_po2(8)), conv()]),
+    "8-bit powers of two": ("approximate", lambda: [conv(), q.QActivation(q.quantized_po2(8)), conv()]),
     "8-bit power-of-two weights": (
         None,
         lambda: [q.QDense(4, kernel_quantizer=q.quantized_po2(8), bias_quantizer=q.quantized_po2(8))],

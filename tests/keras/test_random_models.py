@@ -10,7 +10,7 @@ import pytest
 from tests.support.compare import compare  # isort: skip (it skips this file if QKeras is missing)
 from tests.keras.random_models import random_model
 
-ONCE_FAILED = []
+ONCE_FAILED = [270]
 
 
 def seeds():

@@ -22,5 +22,9 @@ def test_columns_are_independent():
     assert common_step(numbers).tolist() == [1, 0.25, 2.0**-35, pytest.approx(1 / 7)]
 
 
+def test_a_tiny_number_is_not_taken_for_noise():
+    assert common_step(np.array([[1], [2.0**-60]]))[0] == 2.0**-60
+
+
 def test_unrelated_numbers_have_no_useful_step():
     assert common_step(np.random.default_rng(0).normal(size=(3, 100))).max() < 2.0**-40

@@ -1,7 +1,9 @@
 """Lowering stays narrow where it can, and right where it cannot."""
 
 import numpy as np
+import pytest
 
+from qexport.errors import QexportError
 from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Add, Input, Rescale
 from qexport.lower import InputFormat, lower
@@ -46,6 +48,18 @@ def test_a_quantizer_with_too_many_levels_to_prove_says_so():
     got, wanted = results(model, program, CODES)
     assert abs(got - wanted).max() <= 2.0**-22
     assert (got == wanted).mean() > 0.99
+
+
+@pytest.mark.parametrize("width", [8, 64])
+def test_a_float_network_keeps_60_decibels_until_it_is_refused(width):
+    random, ops = np.random.default_rng(0), []
+    codes = random.integers(0, 64, (100, width))
+    with pytest.raises(QexportError, match="pass --calibrate"):
+        for depth in range(100):
+            ops += [dense(random.normal(size=(width, width)) / width**0.5, quantized=False), Clip(0)]
+            if depth % 3 == 0:
+                got, wanted = results(model := chain((width,), *ops), lowered(model, "u8/255"), codes)
+                assert np.linalg.norm(got - wanted) <= 1e-3 * np.linalg.norm(wanted)
 
 
 def test_a_thousand_layers():

@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import qexport
+from qexport.ir.ops import Probability, Reshape, View
 from qexport.pipeline import import_model
 from tests.support.tools import need_module, need_program
 
@@ -75,18 +76,25 @@ def decibels(got, wanted):
 
 def _judge(program, index, got, library, true):
     level, step = program.guarantee.label, program.outputs[index].scale
+    is_probability = _is_probability(program.graph.outputs[index])
     assert got.shape == library.shape
     if level == "approximate":
         near = _are_near(got, library)
         assert near.mean() >= 0.9
         assert decibels(got[near], library[near]) >= 60
-    elif level == "exact" and program.notes["logit_steps"][index] is None:
+    elif level == "exact" and not is_probability:
         np.testing.assert_array_equal(got, library, "the reference differs from Keras")
     else:
         # Probabilities, and outputs that share no grid, are within a step. Any other has no error at all.
-        on_grid = program.notes["logit_steps"][index] is None and not _has_rounded_port(true, step)
+        on_grid = not is_probability and not _has_rounded_port(true, step)
         np.testing.assert_allclose(got, true, rtol=1e-12, atol=step * (1e-6 if on_grid else 1))
         assert _are_near(got, library).mean() >= 0.9, "Keras's float32 cannot explain so many differences"
+
+
+def _is_probability(tensor):
+    while isinstance(tensor.op, Reshape | View):
+        (tensor,) = tensor.inputs
+    return isinstance(tensor.op, Probability)
 
 
 def _has_rounded_port(true, step):
