@@ -1,6 +1,6 @@
 """Softmax and sigmoid, step for step as the reference computes them.
 
-Long multiplication and division make them large: 2,000 LUTs and up for each class.
+Long multiplication and division make them large: thousands of LUTs for each class.
 """
 
 from collections.abc import Sequence

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from qexport.naming import comment_text
-from qexport.verilog.netlist import Bit, Bits, Netlist, Signal, Table
+from qexport.verilog.netlist import Bit, Netlist, Signal, Table
 
 
 class Slice(NamedTuple):
@@ -16,7 +16,11 @@ class Slice(NamedTuple):
     low: int
     width: int
     inverted: bool
-    whole: bool = False
+    whole: bool
+
+    def continues_with(self, name: str, position: int, inverted: bool) -> bool:
+        adjacent = not name or position == self.low + self.width
+        return adjacent and (self.name, self.inverted) == (name, inverted)
 
 
 class Statement(NamedTuple):
@@ -36,6 +40,8 @@ class Section:
 
 
 class Listing:
+    """What module.v.j2 prints. A `stage_depth` of 0 gives no registers."""
+
     def __init__(self, netlist: Netlist, input_names: list[str], stage_depth: int) -> None:
         self.depth = max((cell.depth for cell in netlist.cells), default=0)
         self.latency = max(-(-self.depth // stage_depth), 1) if stage_depth else 0
@@ -44,28 +50,20 @@ class Listing:
         self._stages = _stages(netlist, stage_depth, max(self.latency - 1, 0))
         self._names = dict(zip(netlist.inputs, input_names, strict=True))
         self._names |= {cell: f"{cell.kind[0]}{number}" for number, cell in enumerate(netlist.cells)}
-        # For each signal and stage, the bits that are read there or later.
-        self._live: dict[tuple[Signal, int], set[int]] = defaultdict(set)
-        for cell in netlist.cells:
-            self._mark(sum(cell.operands, ()), self._stages[cell])
-        self._mark((bit for element in netlist.elements for bit in element), self.latency)
+        reads = [(bit, self._stages[cell]) for cell in netlist.cells for bit in sum(cell.operands, ())]
+        reads += [(bit, self.latency) for element in netlist.elements for bit in element]
+        self._live = _live_bits(reads, self._stages)
 
         self.sections = self._sections(netlist)
         self.outputs = [[self._slices(element, self.latency) for element in port] for port in netlist.outputs]
         self.unused = [
             self._slices(unread, stage)
             for signal, stage in self._stages.items()
-            if (unread := tuple(bit for bit in signal.bits if bit.position not in self._live[signal, stage]))
+            if (unread := [bit for bit in signal.bits if bit.position not in self._live[signal, stage]])
         ]
         self.flip_flops = self.latency + sum(
             len(live) for (signal, stage), live in self._live.items() if stage > self._stages[signal]
         )
-
-    def _mark(self, bits: Iterable[Bit], last_stage: int) -> None:
-        for signal, position, _ in bits:
-            if signal:
-                for stage in range(self._stages[signal], last_stage + 1):
-                    self._live[signal, stage].add(position)
 
     def _sections(self, netlist: Netlist) -> list[Section]:
         """Within a stage, registers come first and then the layers in order."""
@@ -90,31 +88,36 @@ class Listing:
         return Statement(cell.kind, self._names[cell], cell.width, operands, table)
 
     def _register(self, signal: Signal, stage: int) -> Statement:
-        live = tuple(Bit(signal, position) for position in sorted(self._live[signal, stage]))
-        return Statement(
-            "register", f"{self._names[signal]}_q{stage}", len(live), [self._slices(live, stage - 1)]
-        )
+        live = [Bit(signal, position) for position in self._live[signal, stage]]
+        return Statement("register", self._name(signal, stage), len(live), [self._slices(live, stage - 1)])
 
-    def _slices(self, bits: Bits, stage: int) -> list[Slice]:
+    def _name(self, signal: Signal, stage: int) -> str:
+        return self._names[signal] + (f"_q{stage}" if stage > self._stages[signal] else "")
+
+    def _slices(self, bits: Iterable[Bit], stage: int) -> list[Slice]:
         slices: list[Slice] = []
         for signal, position, inverted in bits:
-            name, width = "", 0
-            if signal and stage == self._stages[signal]:
-                name, width = self._names[signal], signal.width
-            elif signal:
-                live = self._live[signal, stage]
-                name, width = f"{self._names[signal]}_q{stage}", len(live)
-                position = sum(other < position for other in live)
-            last = slices[-1] if slices else None
-            if (
-                last
-                and (last.name, last.inverted) == (name, inverted)
-                and (not name or last.low + last.width == position)
-            ):
-                slices[-1] = Slice(name, last.low, last.width + 1, inverted, last.width + 1 == width)
-            else:
-                slices.append(Slice(name, position, 1, inverted, width == 1))
+            name, width = (self._name(signal, stage), signal.width) if signal else ("", 0)
+            if signal and stage > self._stages[signal]:
+                position, width = self._live[signal, stage][position], len(self._live[signal, stage])
+            low, count = position, 1
+            if slices and slices[-1].continues_with(name, position, inverted):
+                low, count = slices[-1].low, slices.pop().width + 1
+            slices.append(Slice(name, low, count, inverted, whole=count == width))
         return slices[::-1]
+
+
+def _live_bits(
+    reads: list[tuple[Bit, int]], stages: dict[Signal, int]
+) -> dict[tuple[Signal, int], dict[int, int]]:
+    """For each signal and stage, the positions read there or later, and their places in its register."""
+    live = defaultdict(set)
+    for (signal, position, _), last_stage in reads:
+        if signal:
+            for stage in range(stages[signal], last_stage + 1):
+                live[signal, stage].add(position)
+    places = {key: {p: place for place, p in enumerate(sorted(positions))} for key, positions in live.items()}
+    return defaultdict(dict, places)
 
 
 def _stages(netlist: Netlist, stage_depth: int, last: int) -> dict[Signal, int]:

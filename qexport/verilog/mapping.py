@@ -61,9 +61,8 @@ def _number(word: Word, numbers: dict[Word, _Number], ports: tuple[Signal, ...],
             raw = _from_binary(bits, signed=word.low < 0)
             return _clipped(raw, word, raw.base)
         case Sum():
-            return _sum(
-                [(numbers[source], f) for source, f in word.terms.items()], word.constant, word, aligned
-            )
+            terms = [(numbers[source], factor) for source, factor in word.terms.items()]
+            return _sum(terms, word.constant, word, aligned)
         case Quotient():
             source = _aligned(numbers[word.source], word.source, word.shift + word.bits)
             bits = padded(source.bits, max(len(source.bits), word.shift + word.bits))
@@ -72,14 +71,14 @@ def _number(word: Word, numbers: dict[Word, _Number], ports: tuple[Signal, ...],
                 bits = select(netlist.any_set(remainder), bits[:1], (netlist.ZERO,)) + bits[1:]
             return _clipped(_Number(bits, source.base >> word.shift), word, 0)
         case Field():
-            return _Number(
-                _binary(numbers[word.source], word.source, word.shift + word.bits)[word.shift :], 0
-            )
+            bits = _binary(numbers[word.source], word.source, word.shift + word.bits)
+            return _Number(bits[word.shift :], 0)
         case Lookup():
+            # The low bits tell the index's values apart, however wide another reader needs it to be.
             index, last = numbers[word.index], len(word.values) - 1
-            entries = (index.base + i - word.index.low for i in range(1 << len(index.bits)))
-            values = [word.values[min(max(entry, 0), last)] for entry in entries]
-            return _Number(netlist.look_up(index.bits, values, word.bits), 0)
+            bits = padded(index.bits, last.bit_length())
+            entries = ((index.base + i - word.index.low) % (1 << len(bits)) for i in range(1 << len(bits)))
+            return _Number(netlist.look_up(bits, [word.values[min(i, last)] for i in entries], word.bits), 0)
         case Choice():
             (condition,), if_one, if_zero = (_binary(numbers[w], w, places) for w, places in _demands(word))
             return _from_binary(select(condition, if_one, if_zero), signed=word.low < 0)

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from qexport.ir.ops import Rescale
+from qexport.ir.ops import Conv, Rescale, Steps
 from qexport.verilog.area import estimate_luts
 from qexport.verilog.heap import total
 from qexport.verilog.mapping import map_to_bits
@@ -96,6 +96,13 @@ def test_a_heap_adds_up_modulo_its_width(terms, constant, width):
     values = {None: np.zeros(len(patterns), object), wires: np.array(patterns, object)}
     expected = constant + sum(read([bit], values) * factor for bit, factor in weighted)
     assert (read(total(weighted, constant, width), values) == expected % (1 << width)).all()
+
+
+def test_a_table_on_a_narrow_channel_of_a_wide_output_stays_small():
+    x = source((2,), -4, 3)
+    sums = apply(Conv(np.array([[[[1, 2**40], [1, 1]]]])), x)
+    levels = apply(Steps(np.array([[-3, 0, 2]]), np.array([[5, 0, 9, 1]])), sums)
+    assert_equals_reference(program([x], [sums, levels]), 60)
 
 
 def test_a_long_sum_takes_about_three_luts_for_five_bits_and_stays_shallow():
