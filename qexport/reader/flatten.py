@@ -43,9 +43,7 @@ class _Flattener:
 
     def load(self, model: Entry, weights: Weights, depth: int) -> _Model:
         check_limit("levels of nested models", depth)
-        parts = model.parts
-        # A Sequential lists a shared layer at each use.
-        layers = list({layer.name: layer for layer in parts}.values())
+        layers = model.parts
         contents: dict[str, _Model | list[Array]] = {}
         for layer, own in zip(layers, weights.split(layers), strict=True):
             # A .keras file stores a layer that several models share with the first of them only.
@@ -55,7 +53,7 @@ class _Flattener:
             contents[layer.name] = (
                 self.load(layer, share, depth + 1) if nested else layer_weights(layer, share.stored)
             )
-        return _Model(wire(model, parts, self._keras_major), contents)
+        return _Model(wire(model, layers, self._keras_major), contents)
 
     def expand(self, model: _Model, arguments: list[Source], scope: str) -> list[Source]:
         """Add one call of `model`, and give its outputs."""

@@ -55,6 +55,12 @@ def _own_variables(layer: Any) -> Stored:
 def _restore_settings(serialized: Any, layer: Any) -> None:
     config = serialized["config"]
     if class_of(serialized) in MODELS:
+        calls = getattr(layer, "_network_nodes", None) or getattr(layer, "_layers", ())
+        if class_of(serialized) == "Sequential" and len(calls) > len(config["layers"]):
+            raise QexportError(
+                f"Sequential model {layer.name!r} uses a layer twice, and Keras describes only its first "
+                "use. Build it with keras.Model(inputs, outputs)."
+            )
         layers = {inner.name: inner for inner in layer.layers}
         for entry in config["layers"]:
             if entry["config"].get("name") in layers:

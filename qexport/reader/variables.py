@@ -24,7 +24,7 @@ def layer_weights(layer: Entry, stored: Stored) -> list[Array]:
         )
     if any(path[-1] == "kernel_encoded" for path, _ in stored):
         return _decoded({path[-1]: array for path, array in stored})
-    stored = [(path, array) for path, array in stored if not _is_bookkeeping(path, array)]
+    stored = [(path, array) for path, array in stored if not _is_counter(array)]
     if layer.kind == PRUNING_WRAPPER:
         return _unwrapped(stored)
     masks = [array for path, array in stored if _is_mask(path)]
@@ -39,9 +39,8 @@ def _is_mask(path: Steps) -> bool:
     return path[-1].endswith("_mask") or "pruning_mask_holder" in path
 
 
-def _is_bookkeeping(path: Steps, array: Array) -> bool:
-    is_counter = array.ndim == 0 and array.dtype.kind in "iu"
-    return is_counter or "seed_generator" in path or "qnoise_factor" in path[-1]
+def _is_counter(array: Array) -> bool:
+    return array.ndim == 0 and array.dtype.kind in "iu"
 
 
 def _decoded(variables: dict[str, Array]) -> list[Array]:

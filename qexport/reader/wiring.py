@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import pairwise
 from typing import Any
 
 from qexport.errors import QexportError
@@ -44,7 +45,7 @@ def leaves(tree: Any) -> list[Any]:
 
 
 def wire(model: Entry, layers: list[Entry], keras_major: int) -> Wiring:
-    if len({layer.name for layer in layers}) < len(layers) and model.kind != "Sequential":
+    if len({layer.name for layer in layers}) < len(layers):
         raise ValueError(f"two layers of {model.name!r} have the same name")
     return _chain(model, layers) if model.kind == "Sequential" else _graph(model, layers, keras_major)
 
@@ -53,13 +54,9 @@ def _chain(model: Entry, layers: list[Entry]) -> Wiring:
     first = layers[0]
     if first.kind != "InputLayer":
         first = Entry(f"{first.name}_input", "InputLayer", {"batch_shape": _batch_shape(model)}, [])
-    steps, last = [], Edge(first.name, 0, 0)
-    uses: dict[str, int] = defaultdict(int)
-    for layer in layers[first is layers[0] :]:
-        steps.append(Step(layer, uses[layer.name], [last], {}))
-        last = Edge(layer.name, uses[layer.name], 0)
-        uses[layer.name] += 1
-    return Wiring([first], steps, [last])
+        layers = [first, *layers]
+    steps = [Step(layer, 0, [Edge(source.name, 0, 0)], {}) for source, layer in pairwise(layers)]
+    return Wiring([first], steps, [Edge(layers[-1].name, 0, 0)])
 
 
 def _batch_shape(entry: Entry) -> Any:

@@ -123,6 +123,14 @@ def test_things_that_are_not_graphs():
     assert refusal(42) == "expected a Keras model or the path of one, not int."
 
 
+def test_a_sequential_that_uses_a_layer_twice():
+    dense = layers.Dense(2)
+    assert refusal(keras.Sequential([keras.Input((2,)), dense, layers.ReLU(), dense], name="it")) == (
+        "Sequential model 'it' uses a layer twice, and Keras describes only its first use. "
+        "Build it with keras.Model(inputs, outputs)."
+    )
+
+
 def test_a_changed_epsilon():
     keras.config.set_epsilon(1e-3)
     try:

@@ -155,8 +155,8 @@ def test_nested_calls_that_multiply(path):
 
 
 def test_a_shared_layer_counts_its_weights_at_each_call(path):
-    dense = entry("Dense", units=1024, use_bias=False)
-    write_h5(path, sequential(*[dense] * 65, shape=(1024,)), it=[np.eye(1024)])
+    dense = {**entry("Dense", units=1024, use_bias=False), "inbound_nodes": [[["x", 0, 0]]] * 65}
+    write_h5(path, functional(dense, outputs=[["it", n, 0] for n in range(65)]), it=[np.eye(1024)])
     assert refusal(path) == "the model has too many weights: 68,157,440, and the limit is 67,108,864."
 
 
