@@ -132,7 +132,7 @@ def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
         widest = working_type(x.low, x.high, multiplier, offset, products, sums, sums + 1, 1 << shift)
         return widest, multiplier, offset, sums >> shift
 
-    to_even = op.ties_to_even and op.shift.any()
+    to_even = op.ties_to_even and bool(op.shift.any())
     # One shift for all channels is an immediate operand, so it is worth larger multipliers.
     shift = np.full_like(op.shift, op.shift.max())
     if with_shift(shift)[0] != "int32_t":
@@ -148,7 +148,7 @@ def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
         "high": op.high if quotients.max() + to_even > op.high else None,
     }
     clips = (settings["low"] is not None) + (settings["high"] is not None)
-    work = Work(simple=shift.any() + 2 * to_even + 2 * clips, macs=1)
+    work = Work(simple=bool(shift.any()) + 2 * to_even + 2 * clips, macs=1)
     settings["result_type"] = working_type(quotients, quotients + to_even, quotients.clip(op.low, op.high))
     return Step("rescale", kind, work if kind == "int32_t" else work * 3 + Work(wide=1), settings)
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from qexport.c.buffers import Buffer, Signature, Stage, aligned, connect
+from qexport.c.buffers import ALIGNMENT, Buffer, Signature, Stage, aligned, connect
 from qexport.c.cores import Core, Work
 from qexport.c.fusion import Group
 from qexport.c.kernels.base import Cost, Kernel
@@ -110,4 +110,5 @@ def _allocate(segments: list[Segment]) -> int:
         else:
             for stage in owner.stages:
                 stage.scratch_offset = offset
-    return max(end for blocks_of_segment in taken for _, end in blocks_of_segment)
+    # Never zero, so that a caller can always declare an array of this size.
+    return max(ALIGNMENT, *(end for blocks_of_segment in taken for _, end in blocks_of_segment))

@@ -135,7 +135,7 @@ class Winograd(Products):
             run += ((self.piece_work(block) + store) * points + call) * (self.blocks * batches)
             code += block.step_work * self.printed_steps + store + call
         run *= len(self.calls)
-        stacked_words = points * (1 + 2 * self.core.narrow + self.block.pixels * biased)
+        stacked_words = points * (1 + self.core.dsp + 2 * self.core.narrow + self.block.pixels * biased)
         return Effort(run, code, self.weight_bytes, stack_bytes=4 * stacked_words + 96)
 
 
