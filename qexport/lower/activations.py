@@ -67,7 +67,7 @@ def _applied(value: Value, function: Function) -> Value:
         case Leaky():
             return _leaky(value, function)
     assert isinstance(function, Curve)
-    value.site.weaken(Guarantee.APPROXIMATE, f"no quantizer follows its {function.name}")
+    value.site.weaken(Guarantee.APPROXIMATE, f"its {function.name} is computed on a fine grid")
     if function.name == "sigmoid":
         return probabilities(logits(value), Sigmoid, INNER_BITS)
     if function.name == "tanh":

@@ -19,11 +19,10 @@ def moved(value: Value, move: Reshape | View) -> Value:
     if isinstance(move, Reshape) and move.dimensions == value.shape:
         return value
     value = replace(value, moves=(*moves, move))
-    # Functions should not be carried out on channels that nothing reads.
-    drops_channels = (
-        isinstance(move, View) and not np.bincount(_channels(value).ravel(), minlength=len(value.scale)).all()
-    )
-    return (gathered(value) or value) if drops_channels else value
+    if isinstance(move, View) and not np.bincount(_channels(value).ravel(), minlength=len(value.scale)).all():
+        # Functions should not be carried out on channels that nothing reads.
+        return gathered(value) or value
+    return value
 
 
 def placed(value: Value) -> Value:

@@ -114,7 +114,7 @@ def _stable_formats(
 
 
 def _finest(state: Value) -> float:
-    """The finest step worth carrying: anything for a quantizer's codes, which cannot get finer."""
+    """The finest step worth carrying: a share of its range, or else the step of its exact codes."""
     fine = float(power_of_two_below(min(state.reach.max(), 2.0**8))) / 2**_STATE_BITS
     return fine if state.rough else min(fine, float(abs(state.scale).max()) or fine)
 
