@@ -10,7 +10,7 @@ from qexport.c.fusion import stored
 from qexport.c.kernels.base import Kernel, Read
 from qexport.c.kernels.elementwise import Elementwise
 from qexport.c.tables import Table, ctype
-from qexport.ir.arrays import smallest_dtype
+from qexport.ir.arrays import ceil_div, smallest_dtype
 from qexport.ir.graph import Graph, Tensor
 from qexport.ir.ops import Constant
 
@@ -18,7 +18,7 @@ ALIGNMENT = 8
 
 
 def aligned(size: int) -> int:
-    return -(-size // ALIGNMENT) * ALIGNMENT
+    return ceil_div(size, ALIGNMENT) * ALIGNMENT
 
 
 @dataclass(eq=False)

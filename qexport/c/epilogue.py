@@ -8,7 +8,7 @@ import numpy as np
 
 from qexport.c.cores import Work
 from qexport.c.tables import Table, compact, ctype, working_type
-from qexport.ir.arrays import Array, smallest_dtype, unbounded
+from qexport.ir.arrays import Array, magnitude, smallest_dtype, unbounded
 from qexport.ir.graph import Tensor
 from qexport.ir.ops import Add, Maximum, Multiply, Probability, Rescale, Sigmoid, Steps
 
@@ -94,14 +94,7 @@ def plan_epilogue(head: Tensor, chain: tuple[Tensor, ...], excess: int) -> Epilo
     epilogue = Epilogue(head)
     links = list(zip((head, *chain), chain, strict=False))
     if excess:
-        # Taking the excess off is free where an offset is added anyway.
-        raised = Tensor(Rescale.of(head.channels, offset=excess), (head,), head.layer)
-        first = (
-            links.pop(0)[1].op if chain and isinstance(chain[0].op, Rescale) else Rescale.of(head.channels)
-        )
-        assert isinstance(first, Rescale)
-        lowered = replace(first, offset=first.offset - excess * first.multiplier)
-        links.insert(0, (raised, Tensor(lowered, (raised,), head.layer)))
+        links[:1] = _without_excess(head, links[:1], excess)
     for x, node in links:
         match node.op:
             case Rescale() as op:
@@ -115,6 +108,20 @@ def plan_epilogue(head: Tensor, chain: tuple[Tensor, ...], excess: int) -> Epilo
                 step = _merge(epilogue, x, node)
         epilogue.steps.append(step)
     return epilogue
+
+
+def _without_excess(
+    head: Tensor, first: list[tuple[Tensor, Tensor]], excess: int
+) -> list[tuple[Tensor, Tensor]]:
+    """The first link, if any, for values that are too large. If 32 bits allow, its offset makes up for it."""
+    raised = Tensor(Rescale.of(head.channels, offset=excess), (head,), head.layer)
+    op, rest = Rescale.of(head.channels), first
+    if first and isinstance(own := first[0][1].op, Rescale):
+        reach = max(raised.max, -raised.min) + abs(excess)
+        if reach * magnitude(own.multiplier) + magnitude(own.offset) < 1 << 30:
+            op, rest = own, []
+    lowered = replace(op, offset=op.offset - excess * op.multiplier)
+    return [(raised, Tensor(lowered, (raised,), head.layer)), *rest]
 
 
 def probability_work(op: Probability) -> Work:

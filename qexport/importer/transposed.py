@@ -15,6 +15,7 @@ from qexport.importer.layer import Importer, Layer
 from qexport.importer.linear import stored_kernel
 from qexport.importer.parameters import Parameter, add_bias, apply_kernel, read_bias
 from qexport.importer.windows import conv_window, image_input, spatial_rank
+from qexport.ir.arrays import ceil_div
 from qexport.ir.graph import Node
 from qexport.ir.window import Window, as_image
 from qexport.reader.limits import check_limit
@@ -37,7 +38,7 @@ class _Axis:
         else:
             outputs = full + extra - (span // 2 * 2 if same else 0)
         crop = max(full - outputs, 0) // 2
-        taps = -(-size // stride)
+        taps = ceil_div(size, stride)
         pad_before = (taps - 1) * dilation - crop // stride
         pad_after = max((crop + outputs - 1) // stride + 1 - inputs, 0)
         return cls(taps, pad_before, pad_after, slice(crop % stride, crop % stride + outputs))

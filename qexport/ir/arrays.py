@@ -34,6 +34,10 @@ def magnitude(values: Array) -> int:
     return max(int(values.max(initial=0)), -int(values.min(initial=0)))
 
 
+def ceil_div(dividend: int, divisor: int) -> int:
+    return -(-dividend // divisor)
+
+
 def bit_width(low: int, high: int) -> int:
     """Bits that hold low..high: unsigned if low >= 0, else two's complement."""
     if low >= 0:

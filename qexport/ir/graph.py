@@ -136,6 +136,7 @@ class Graph(Generic[N]):
     def trace(self, inputs: Sequence[Array]) -> dict[N, Array]:
         """Every node's value on a batch."""
         values = dict(zip(self.inputs, inputs, strict=True))
+        node: N
         for node in self.nodes[len(self.inputs) :]:
             value = node.op.evaluate(*(values[source] for source in node.inputs))
             values[node] = np.broadcast_to(value, (len(inputs[0]), *node.shape))

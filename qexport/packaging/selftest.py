@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from qexport.data.generated import everyday_range
-from qexport.ir.arrays import Array
+from qexport.ir.arrays import Array, ceil_div
 from qexport.ir.program import Program
 
 _RUNS = 3
@@ -46,7 +46,7 @@ def plan_selftest(program: Program, section: dict[str, Any]) -> Selftest:
     )
     sizes = [np.dtype(port.dtype).itemsize * tensor.size for port, tensor in ports]
     sizes += [section["state_bytes"], section["arena_bytes"]]
-    *offsets, state, arena, end = accumulate((-(-size // _ALIGN) * _ALIGN for size in sizes), initial=0)
+    *offsets, state, arena, end = accumulate((ceil_div(size, _ALIGN) * _ALIGN for size in sizes), initial=0)
 
     inputs, outputs = [], []
     for index, ((port, tensor), offset) in enumerate(zip(ports, offsets, strict=True)):

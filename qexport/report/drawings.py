@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from qexport.ir.arrays import Array
+from qexport.ir.arrays import Array, ceil_div
 from qexport.ir.program import Program
 from qexport.ir.text import shape_text, width_text
 
@@ -72,7 +72,7 @@ def _arrow(start: Box, end: Box) -> str:
 def histogram(weights: Array) -> Drawing:
     """On a canvas of 100 by 100, with a bar per code where they are few."""
     low, high = int(weights.min()), int(weights.max())
-    per_bin = -(-(high - low + 1) // _MOST_BINS)
+    per_bin = ceil_div(high - low + 1, _MOST_BINS)
     counts = np.bincount((weights - low) // per_bin)
     width, boxes = 100 / len(counts), []
     for index in np.flatnonzero(counts).tolist():

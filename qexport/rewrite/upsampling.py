@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from qexport.ir.arrays import Ints, magnitude
+from qexport.ir.arrays import Ints, ceil_div, magnitude
 from qexport.ir.graph import Graph, Tensor
 from qexport.ir.ops import Conv, Reshape, View
 from qexport.ir.window import Pair, Window, as_image
@@ -44,7 +44,7 @@ class _Axis:
         pixels = (np.arange(factor)[:, None] - spare + taps) // factor
         first, last = int(pixels.min()), int(pixels.max())
         merges = pixels[:, None] == np.arange(first, last + 1)[:, None]
-        positions = -(-(spare + outputs) // factor)
+        positions = ceil_div(spare + outputs, factor)
         wanted = slice(spare, spare + outputs)
         return cls(merges.astype(np.int64), positions, -first, positions + last - length, wanted)
 

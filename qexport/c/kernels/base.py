@@ -11,7 +11,7 @@ from qexport.c.cores import Core, Work
 from qexport.c.epilogue import Epilogue
 from qexport.c.fusion import Group
 from qexport.c.tables import Table, compact
-from qexport.ir.arrays import Ints
+from qexport.ir.arrays import Ints, ceil_div
 from qexport.ir.graph import Tensor
 from qexport.ir.window import as_image
 
@@ -50,7 +50,7 @@ class Read:
 
     @property
     def row_bytes(self) -> int:
-        itemsize = np.dtype(self.dtype).itemsize if self.dtype else -(-self.tensor.bits // 8)
+        itemsize = np.dtype(self.dtype).itemsize if self.dtype else ceil_div(self.tensor.bits, 8)
         return (self.left + self.tensor.size // self.rows + self.right) * itemsize
 
     @property

@@ -7,10 +7,12 @@ import numpy as np
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.kernels.loops import LOOP, Span, spans
 from qexport.c.kernels.packing import DUAL, fits_halfword
 from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table, compact
+from qexport.ir.arrays import ceil_div
 
 _MOST_UNROLLED_TAPS = 12
 
@@ -41,12 +43,8 @@ class Depthwise(Convolving):
         return self.window.taps <= _MOST_UNROLLED_TAPS
 
     @property
-    def spans(self) -> list[tuple[int, int, int]]:
-        """Pixels at a time, first column and end column: for most of a row, and for its rest."""
-        rest = self.columns % self.pixels
-        return [(self.pixels, 0, self.columns - rest)] + [(rest, self.columns - rest, self.columns)] * bool(
-            rest
-        )
+    def spans(self) -> list[Span]:
+        return spans(self.columns, self.pixels)
 
     def uses(self, pixels: int) -> dict[int, list[tuple[int, int]]]:
         """For each input column under `pixels` windows, the (pixel, tap) pairs that read it."""
@@ -68,14 +66,18 @@ class Depthwise(Convolving):
 
     def effort(self) -> Effort:
         (rows, taps), run, code = self.window.size, Work(), Work()
-        passes = -(-self.x.channels // self.channels)
-        for pixels, first, end in self.spans:
+        passes = ceil_div(self.x.channels, self.channels)
+        for span in self.spans:
+            pixels = span.pixels
             loads, macs = len(self.uses(pixels)) + taps + 1, pixels * taps * self.channels
-            row = Work(
-                loads=loads, macs=macs, simple=1 + self.core.narrow * (loads + macs), loops=not self.unrolled
+            moves = 1 + self.core.narrow * (loads + macs)
+            row = Work(simple=moves, loads=loads, macs=macs, loops=not self.unrolled)
+            finish = (
+                (self.epilogue.work + Work(simple=1)) * (pixels * self.channels)
+                + Work(simple=2, loads=2)
+                + LOOP
             )
-            finish = (self.epilogue.work + Work(simple=1)) * (pixels * self.channels) + Work(3, 2, loops=1)
-            run += (row * rows + finish) * ((end - first) / pixels)
+            run += (row * rows + finish) * span.turns
             code += row * (rows if self.unrolled else 1) + finish
         start = Work(simple=8, loads=4 + 2 * self.window.taps * self.unrolled, loops=1)
         weight_bytes = passes * self.window.taps * (4 if self.channels == 2 else self.weight_dtype.itemsize)

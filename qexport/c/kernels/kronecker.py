@@ -11,10 +11,11 @@ import numpy as np
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
-from qexport.c.kernels.products import LOOP, largest_divisor
+from qexport.c.kernels.loops import LOOP, largest_divisor
 from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table
+from qexport.ir.arrays import ceil_div
 
 SPACING = 13
 _LARGEST_FACTOR = (1 << 31 - 2 * SPACING) - 1
@@ -46,11 +47,11 @@ class Kronecker(Convolving):
     @property
     def depth(self) -> int:
         """Channels in a part."""
-        return -(-self.x.channels // self.parts)
+        return ceil_div(self.x.channels, self.parts)
 
     @property
     def tiles(self) -> int:
-        return -(-(self.columns + 2) // 3)
+        return ceil_div(self.columns + 2, 3)
 
     @property
     def input_rows(self) -> int:
@@ -105,7 +106,7 @@ def candidates(runs: Runs) -> Iterator[Kernel]:
     ends = layer.conv.weights * low, layer.conv.weights * high
     least, most = np.minimum(*ends).sum(axis=0), np.maximum(*ends).sum(axis=0)
     channels = layer.x.channels
-    for depth in sorted({-(-channels // parts) for parts in range(1, channels // _FEWEST_CHANNELS + 2)})[
+    for depth in sorted({ceil_div(channels, parts) for parts in range(1, channels // _FEWEST_CHANNELS + 2)})[
         ::-1
     ]:
         starts = np.arange(0, channels, depth)

@@ -10,6 +10,7 @@ from qexport.c.kernels.base import Effort, Kernel, Read
 from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table, compact
+from qexport.ir.arrays import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,7 +45,7 @@ class Plain(Convolving):
         run = product * self.macs + (value + loop * self.runs.count) * self.group.head.size
         code = product + value + loop * (1 + (self.runs.count > 1) + (self.runs.per_row > 1))
         bits = self.conv.weights.size * (self.field_bits or 8 * self.weight_dtype.itemsize)
-        return Effort(run, code, -(-bits // 8), stack_bytes=32)
+        return Effort(run, code, ceil_div(bits, 8), stack_bytes=32)
 
 
 def candidates(runs: Runs) -> Iterator[Kernel]:

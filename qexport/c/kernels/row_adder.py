@@ -12,10 +12,11 @@ import numpy as np
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
-from qexport.c.kernels.products import LOOP
+from qexport.c.kernels.loops import LOOP
 from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table
+from qexport.ir.arrays import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class RowAdder(Convolving):
 
     @property
     def words(self) -> int:
-        return -(-self.filters * self.field_bits // 32)
+        return ceil_div(self.filters * self.field_bits, 32)
 
     @property
     def inputs(self) -> int:

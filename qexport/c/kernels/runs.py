@@ -8,7 +8,7 @@ import numpy as np
 from qexport.c.kernels.packing import Packing, packings
 from qexport.c.kernels.windowed import Layer
 from qexport.c.tables import working_type
-from qexport.ir.arrays import Ints
+from qexport.ir.arrays import Ints, ceil_div
 
 _SHORTEST_PIECE = 6
 
@@ -59,7 +59,7 @@ class Runs:
     def _cut(self, packing: Packing) -> Cut | None:
         """The fewest pieces that fit, if long enough ones do."""
         depth, head = packing.unit.depth, self.layer.group.head
-        steps = -(-self.length // depth)
+        steps = ceil_div(self.length, depth)
         if packing.style == "split":
             return Cut(1, steps) if abs(self.weights).sum(axis=(0, 1)).max() < 1 << 15 else None
         if (seed := packing.seed(head.min, head.max)) is not None:
@@ -76,7 +76,7 @@ class Runs:
                 return None
             # Sums grow about as their length does, so most lengths need not be tried.
             hopeful = min(piece_steps * 2 * packing.room // int(most - least), piece_steps * 7 // 8)
-            piece_steps = -(-steps // -(-steps // max(hopeful, _SHORTEST_PIECE)))
+            piece_steps = ceil_div(steps, ceil_div(steps, max(hopeful, _SHORTEST_PIECE)))
 
     @cached_property
     def _totals(self) -> list[Ints]:

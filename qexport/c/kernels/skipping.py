@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.kernels.blocks import widest_blocks
+from qexport.c.kernels.loops import largest_divisor
 from qexport.c.kernels.packing import DUAL, SCALAR
-from qexport.c.kernels.products import Products, largest_divisor, widest_blocks
+from qexport.c.kernels.products import Products
 from qexport.c.kernels.runs import Runs
+from qexport.ir.arrays import ceil_div
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,27 +46,20 @@ class Skipping(Products):
     @property
     def scratch_bytes(self) -> int:
         entry = 4 if self.short_entries else 24 if self.packing.word_length > 1 else 8
-        return entry * self.pieces * -(-self.cut.steps // self.unroll) * self.unroll
+        return entry * self.pieces * ceil_div(self.cut.steps, self.unroll) * self.unroll
 
     def effort(self) -> Effort:
         depth, steps = self.packing.unit.depth, self.pieces * self.cut.steps
         listed = steps * self.nonzero_share(depth) + self.pieces * (self.unroll - 1) / 2
-        test, append = (
-            Work(simple=3, loads=min(depth, 2), loops=0.5 + 1 / self.scan_unroll),
-            Work(simple=4 + min(depth, 2), loads=2),
-        )
+        test = Work(simple=3, loads=min(depth, 2), loops=0.5 + 1 / self.scan_unroll)
+        append = Work(simple=4 + min(depth, 2), loads=2)
         step = self.block.step_work + Work(loads=1, simple=self.block.words > 1 or not self.core.dsp)
         piece = self.extraction_work + Work(simple=3, loads=3, loops=1)
         finish = self.epilogue.work * self.block_outputs + Work(simple=5, loads=5, loops=1)
         one_block = (step + Work(loops=1 / self.unroll)) * listed + piece * self.pieces + finish
         run = test * steps + append * listed + Work(simple=12) * self.pieces + one_block * self.blocks
-        code = (
-            (test + append) * self.scan_unroll
-            + step * self.unroll
-            + piece
-            + finish
-            + Work(simple=20, loops=2)
-        )
+        listing = (test + append) * self.scan_unroll + Work(simple=20, loops=2)
+        code = listing + step * self.unroll + piece + finish
         stack = 8 * self.pieces + 4 * self.block_outputs * (1 + self.wide) + 64
         return Effort(run * (self.rows * self.columns), code, self.weight_bytes, stack)
 

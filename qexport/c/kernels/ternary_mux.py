@@ -6,16 +6,17 @@ It needs no multiplier.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
-from qexport.c.kernels.products import LOOP
+from qexport.c.kernels.loops import LOOP
 from qexport.c.kernels.runs import Runs
 from qexport.c.kernels.windowed import Convolving
 from qexport.c.tables import Table
-from qexport.ir.arrays import Ints
+from qexport.ir.arrays import Ints, ceil_div
 
 GROUP = 4
 TABLE_WORDS = 41
@@ -65,11 +66,11 @@ class TernaryMux(Convolving):
 
     @property
     def groups(self) -> int:
-        return -(-self.x.channels // GROUP)
+        return ceil_div(self.x.channels, GROUP)
 
     @property
     def padded_filters(self) -> int:
-        return -(-self.filters // self.width) * self.width
+        return ceil_div(self.filters, self.width) * self.width
 
     @property
     def table_bias(self) -> int:
@@ -113,7 +114,6 @@ class TernaryMux(Convolving):
 def candidates(runs: Runs) -> Iterator[Kernel]:
     layer = runs.layer
     if layer.is_dense and layer.is_ternary and 2 * GROUP * max(map(abs, layer.input_range)) < 1 << 16:
-        most = layer.core.registers - 4
-        for width in {-(-layer.filters // -(-layer.filters // widest)) for widest in (most, min(most, 4))}:
-            for batch in (4, 16):
-                yield TernaryMux(layer.group, layer.core, width, batch)
+        passes = {ceil_div(layer.filters, widest) for widest in (layer.core.registers - 4, 4)}
+        for count, batch in product(sorted(passes), (4, 16)):
+            yield TernaryMux(layer.group, layer.core, ceil_div(layer.filters, count), batch)

@@ -1,12 +1,16 @@
 """The packed multiply tile: any convolution or dense layer, a few pixels by a few outputs at a time."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
-from qexport.c.kernels.products import LOOP, Block, Products, best_blocks
+from qexport.c.kernels.blocks import Block, best_blocks
+from qexport.c.kernels.loops import LOOP, Span, spans
+from qexport.c.kernels.products import Products
 from qexport.c.kernels.runs import Runs
+
+_NEXT_BLOCK = Work(simple=5, loads=5, loops=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,25 +31,22 @@ class Tile(Products):
         return self.pieces * self.cut.steps <= self.unroll
 
     @property
-    def spans(self) -> list[tuple[Block, int, int]]:
-        """The block for most of a row and that for its last pixels, each with its first and end column."""
-        rest = self.columns % self.block.pixels
-        last = replace(self.block, pixels=rest), self.columns - rest, self.columns
-        return [(self.block, 0, self.columns - rest)] + [last] * bool(rest)
+    def spans(self) -> list[Span]:
+        return spans(self.columns, self.block.pixels)
 
     def effort(self) -> Effort:
         run, code, biased = Work(), Work(), bool(self.packing.bias)
-        piece = Work(loads=1, simple=2) + (
-            Work(loads=2, simple=1, loops=1) * (not self.flat and self.pieces > 1)
-        )
-        for block, first, end in self.spans:
+        looped = not self.flat and self.pieces > 1
+        piece = Work(loads=3, simple=3, loops=1) if looped else Work(loads=1, simple=2)
+        for span in self.spans:
+            block = self.block.resized(span.pixels)
             extraction = self.extraction_work * block.pixels
-            finish = self.epilogue.work * (block.pixels * self.block_outputs) + Work(5, 5, loops=1)
+            finish = self.epilogue.work * (block.pixels * self.block_outputs) + _NEXT_BLOCK
             products = self.piece_work(block) + piece
             one_block = products * self.pieces + extraction * self.flushes + finish
             total = Work(loads=block.pixels, simple=block.pixels + 1, loops=1) * biased
-            one_group = one_block * self.blocks + total * (self.pieces * self.cut.steps) + Work(6, 4, loops=1)
-            run += one_group * (self.conv.groups * self.rows * (end - first) / block.pixels)
+            one_group = one_block * self.blocks + total * (self.pieces * self.cut.steps) + _NEXT_BLOCK
+            run += one_group * (self.conv.groups * self.rows * span.turns)
             code += (block.step_work * self.printed_steps + piece) * (self.pieces if self.flat else 1)
             code += extraction + finish + LOOP * 4 + (total * 2 + LOOP * 3) * biased
         sums = self.block.pixels * (self.block_outputs * (1 + self.wide) + self.flushes * biased)

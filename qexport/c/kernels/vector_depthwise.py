@@ -10,6 +10,7 @@ from qexport.c.kernels.base import Effort, Kernel
 from qexport.c.kernels.depthwise import Depthwise
 from qexport.c.kernels.runs import Runs
 from qexport.c.tables import Table, compact
+from qexport.ir.arrays import ceil_div
 
 LANES = 4
 _REGISTERS = 8
@@ -40,11 +41,12 @@ class VectorDepthwise(Depthwise):
 
     def effort(self) -> Effort:
         (rows, taps), run, code = self.window.size, 0.0, 0.0
-        for pixels, first, end in self.spans:
+        for span in self.spans:
+            pixels = span.pixels
             row, finish = len(self.uses(pixels)) + taps + 2 * pixels * taps + 2, 12 * pixels + 8
-            run += (row * rows + finish) * (end - first) / pixels
+            run += (row * rows + finish) * span.turns
             code += row * rows + finish
-        passes = -(-self.x.channels // LANES)
+        passes = ceil_div(self.x.channels, LANES)
         constants = (
             passes * LANES * self.window.taps * self.weight_dtype.itemsize
             + 4 * self.x.channels * len(self.epilogue.columns)

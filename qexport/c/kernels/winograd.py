@@ -5,17 +5,22 @@ by the modular inverse, and the rest by a shift.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
 
 from qexport.c.cores import Work
 from qexport.c.kernels.base import Effort, Kernel, Read
+from qexport.c.kernels.blocks import Block, best_blocks
+from qexport.c.kernels.loops import LOOP, spans
 from qexport.c.kernels.packing import DUAL, SCALAR, packings
-from qexport.c.kernels.products import LOOP, Block, Products, best_blocks
+from qexport.c.kernels.products import Products
 from qexport.c.kernels.runs import Cut, Runs
+from qexport.c.kernels.windowed import Layer
 from qexport.c.kernels.winograd_algorithms import ONE_TAP, THREE_TAPS, Algorithm
+from qexport.ir.arrays import ceil_div
+from qexport.ir.graph import Tensor
 
 _FEWEST_CHANNELS = 4
 
@@ -39,6 +44,14 @@ class Tiling:
     @property
     def inverse(self) -> int:
         return pow(self.down.scale * self.across.scale >> self.shift, -1, 1 << 32)
+
+    def words(self, columns: int) -> int:
+        return ceil_div(columns, self.lanes * self.across.outputs)
+
+    def holds(self, sums: Tensor) -> bool:
+        """Whether these sums, still scaled by a power of two, fit a signed word or its seeded halves."""
+        span = sums.max - sums.min if self.lanes > 1 else 2 * max(sums.max, -sums.min)
+        return span << self.shift < 1 << 32 // self.lanes
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,13 +94,12 @@ class Winograd(Products):
 
     @property
     def row_words(self) -> int:
-        return -(-self.columns // (self.tiling.lanes * self.tiling.across.outputs))
+        return self.tiling.words(self.columns)
 
     @property
     def batches(self) -> list[tuple[Block, int]]:
         """The block for most of a row and that for its rest, each with how often it runs."""
-        whole, rest = divmod(self.row_words, self.block.pixels)
-        return [(self.block, whole)] + [(replace(self.block, pixels=rest), 1)] * bool(rest)
+        return [(self.block.resized(s.pixels), s.turns) for s in spans(self.row_words, self.block.pixels)]
 
     @property
     def transformed_bytes(self) -> int:
@@ -102,67 +114,62 @@ class Winograd(Products):
     def scratch_bytes(self) -> int:
         return self.transformed_bytes + 4 * self.tiling.points * self.block.pixels * self.block.outputs
 
-    def effort(self) -> Effort:
-        tiling, biased = self.tiling, bool(self.packing.bias)
-        down, across, points, lanes = tiling.down, tiling.across, tiling.points, tiling.lanes
+    def _transform_work(self) -> tuple[Work, Work]:
+        """For one word of tiles: transforming one input channel, and making one output channel."""
+        down, across, points, lanes = (
+            self.tiling.down,
+            self.tiling.across,
+            self.tiling.points,
+            self.tiling.lanes,
+        )
         values = down.outputs * across.outputs
-        spills = Work(loads=2 * max(points + 6 - self.core.registers, 0)) + Work(
-            simple=2.5 * points * self.core.narrow
-        )
-        before = spills + Work(
-            simple=down.before.operations * across.points
-            + across.before.operations * down.points
-            + 2 * points * (lanes - 1),
-            loads=points * (lanes + 1),
-        )
-        after = spills * 0.5 + Work(
-            simple=down.after.operations * across.points
-            + across.after.operations * down.outputs
-            + values * (1 + 2 * lanes),
-            loads=points,
-        )
-        after += self.epilogue.work * (values * lanes)
-        total = Work(loads=1, simple=1, loops=0.25) * (self.cut.steps * points * biased)
-        word = (
-            (before + LOOP) * self.x.channels
-            + total
-            + ((after + LOOP) * self.block_outputs + LOOP * 4) * self.blocks
-        )
-        run, code = (word + LOOP * 4) * self.row_words, before + after + LOOP * (15 + 6 * biased)
+        spilled = max(points + 6 - self.core.registers, 0)
+        spills = Work(loads=2 * spilled, simple=2.5 * points * self.core.narrow)
+        before = down.before.operations * across.points + across.before.operations * down.points
+        after = down.after.operations * across.points + across.after.operations * down.outputs
+        reading = Work(simple=before + 2 * points * (lanes - 1), loads=points * (lanes + 1))
+        writing = Work(simple=after + values * (1 + 2 * lanes), loads=points)
+        return reading + spills, writing + spills * 0.5 + self.epilogue.work * (values * lanes)
+
+    def effort(self) -> Effort:
+        points, biased = self.tiling.points, bool(self.packing.bias)
+        before, after = self._transform_work()
+        totals = Work(loads=1, simple=1, loops=0.25) * (self.cut.steps * points * biased)
+        inputs = (before + LOOP) * self.x.channels + totals + LOOP * 4
+        outputs = ((after + LOOP) * self.block_outputs + LOOP * 4) * self.blocks
+        run, code = (inputs + outputs) * self.row_words, before + after + LOOP * (15 + 6 * biased)
         for block, batches in self.batches:
             store = Work(simple=block.accumulators + 3, loads=block.accumulators, loops=1)
             call = Work(simple=4, loads=2 * min(block.accumulators, 12), loops=1)
             run += ((self.piece_work(block) + store) * points + call) * (self.blocks * batches)
             code += block.step_work * self.printed_steps + store + call
-        run *= len(self.calls)
         stacked_words = points * (1 + self.core.dsp + 2 * self.core.narrow + self.block.pixels * biased)
-        return Effort(run, code, self.weight_bytes, stack_bytes=4 * stacked_words + 96)
+        return Effort(run * len(self.calls), code, self.weight_bytes, stack_bytes=4 * stacked_words + 96)
 
 
 def candidates(direct: Runs) -> Iterator[Kernel]:
-    layer, window, head = direct.layer, direct.layer.window, direct.layer.group.head
+    layer, window = direct.layer, direct.layer.window
     simple = window.stride == window.dilation == (1, 1) and layer.conv.groups == 1 and not layer.wide
-    if not simple or window.size not in ((3, 3), (1, 3)) or layer.core.helium:
-        return
-    if min(layer.x.channels, layer.filters) < _FEWEST_CHANNELS:
-        return
-    for down, across in product(THREE_TAPS if window.size[0] == 3 else [ONE_TAP], THREE_TAPS):
-        if down.outputs > min(layer.group.rows, across.outputs) or across.outputs > layer.columns:
-            continue
-        weights = np.einsum("ai,ijcf->ajcf", down.weights, layer.conv.weights)
-        weights = np.einsum("bj,ajcf->abcf", across.weights, weights)
-        runs = Runs(layer, weights.reshape(-1, *weights.shape[2:]))
-        growth = np.prod([abs(a.before.matrix(a.points)).sum(axis=1).max() for a in (down, across)])
-        reach = int(growth) * max(map(abs, layer.input_range))
-        for packing in packings(layer.core, (-reach, reach), (int(weights.min()), int(weights.max())), False):
-            for lanes in (2, 1) if packing.unit is SCALAR else (1,):
-                tiling = Tiling(down, across, lanes)
-                span = head.max - head.min if lanes > 1 else 2 * max(head.max, -head.min)
-                if packing.outputs > 1 or span << tiling.shift >= 1 << 32 // lanes:
-                    continue
-                cut = Cut(1, -(-runs.length // packing.unit.depth))
-                words = -(-layer.columns // (across.outputs * lanes))
-                for block in best_blocks(layer, packing, words, cut.steps):
-                    for unroll in block.unrolls(cut.steps)[cut.steps > 1 :]:
-                        yield Winograd(layer.group, layer.core, runs, cut, block, unroll, tiling)
-                break
+    worthwhile = min(layer.x.channels, layer.filters) >= _FEWEST_CHANNELS and not layer.core.helium
+    if simple and worthwhile and window.size in ((3, 3), (1, 3)):
+        for down, across in product(THREE_TAPS if window.size[0] == 3 else [ONE_TAP], THREE_TAPS):
+            if down.outputs <= min(layer.group.rows, across.outputs) and across.outputs <= layer.columns:
+                yield from _with_algorithms(layer, down, across)
+
+
+def _with_algorithms(layer: Layer, down: Algorithm, across: Algorithm) -> Iterator[Kernel]:
+    weights = np.einsum("ai,ijcf->ajcf", down.weights, layer.conv.weights)
+    weights = np.einsum("bj,ajcf->abcf", across.weights, weights)
+    runs = Runs(layer, weights.reshape(-1, *weights.shape[2:]))
+    reach = down.growth * across.growth * max(map(abs, layer.input_range))
+    for packing in packings(
+        layer.core, (-reach, reach), (int(weights.min()), int(weights.max())), wide=False
+    ):
+        tilings = [Tiling(down, across, lanes) for lanes in ((2, 1) if packing.unit is SCALAR else (1,))]
+        tiling = next((tiling for tiling in tilings if tiling.holds(layer.group.head)), None)
+        if tiling and packing.outputs == 1:
+            cut = Cut(1, ceil_div(runs.length, packing.unit.depth))
+            for block in best_blocks(layer, packing, tiling.words(layer.columns), cut.steps):
+                # Its transforms are large anyway, so the most compact loop is of no use.
+                for unroll in block.unrolls(cut.steps)[1:] or [1]:
+                    yield Winograd(layer.group, layer.core, runs, cut, block, unroll, tiling)

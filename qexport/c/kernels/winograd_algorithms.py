@@ -48,6 +48,11 @@ class Algorithm:
     def outputs(self) -> int:
         return len(self.after.results)
 
+    @cached_property
+    def growth(self) -> int:
+        """The most that the input transform can multiply a magnitude by."""
+        return int(abs(self.before.matrix(self.points)).sum(axis=1).max())
+
 
 ONE_TAP = Algorithm(Transform([{0: 1}]), [[1]], Transform([{0: 1}]), scale=1)
 THREE_TAPS = (
