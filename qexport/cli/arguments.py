@@ -18,7 +18,7 @@ def parser() -> ArgumentParser:
     top = ArgumentParser(
         prog="qexport", description=qexport.__doc__, epilog="For options: qexport COMMAND --help"
     )
-    commands = top.add_subparsers(dest="command", metavar="COMMAND", required=True)
+    commands = top.add_subparsers(dest="command", required=True)
     for name, purpose, add_arguments in (
         ("build", "compile a model to C in DIR/c and HLS in DIR/hls", _build),
         ("run", "compute a build's outputs for your samples", _run),

@@ -84,6 +84,12 @@ def test_every_command_reports_as_json(out, tmp_path):
     assert "not a build folder" in report("verify", tmp_path)["error"]
 
 
+def test_without_a_command_it_lists_them(capsys):
+    with pytest.raises(SystemExit, match="2"):
+        execute([])
+    assert "{build,run,verify,inspect,bench}" in capsys.readouterr().err
+
+
 def test_a_mismatch_exits_1(out, tmp_path):
     np.savez(tmp_path / "wrong.npz", x=digits(2), y=np.full((2, 10), 0.1))
     result = qexport("verify", out, "--data", tmp_path / "wrong.npz", "--engine", "c")
