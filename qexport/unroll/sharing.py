@@ -14,7 +14,6 @@ from qexport.unroll.graph import Sum, Word
 _MOST_PARTS = 16
 _WIDEST_SHIFT = 7
 _RATIOS = np.array([sign * 2.0**k for k in range(-_WIDEST_SHIFT, _WIDEST_SHIFT + 1) for sign in (1, -1)])
-_DEEPEST = 2
 _LEAST_GAIN = 0.1
 
 
@@ -59,6 +58,8 @@ class _Matrix:
         self.rows: list[dict[int, int]] = [{} for _ in forms]
         self.spans = np.array([float(word.high - word.low) for word in self.words])
         self.depths = np.zeros(len(self.words), np.int64)
+        # Each level of sharing adds to the depth. A third pays for that only from about 128 words up.
+        self.deepest = max(2, len(self.words).bit_length() - 5)
         slots = max(len(_parts(factor)) for form in forms for factor in form.terms.values())
         self.parts = np.zeros((4, len(forms), 2 * len(self.words), slots))
         columns = {word: column for column, word in enumerate(self.words)}
@@ -68,7 +69,7 @@ class _Matrix:
 
     def best_partner(self, column: int) -> tuple[float, int, float]:
         """The LUTs gained by the best new word, column + ratio * partner, and those two."""
-        rows, _, partners, _, ratios, gains = self._matches(column)
+        rows, _, partners, ratios, gains = self._matches(column)
         if not len(rows):
             return 0.0, 0, 0.0
         # A sum that matches in several ways counts once, with its best.
@@ -83,7 +84,7 @@ class _Matrix:
 
     def join(self, column: int, partner: int, ratio: float) -> int:
         """Builds that word, uses it wherever it gains, and returns its column."""
-        rows, slots, partners, _, ratios, gains = self._matches(column)
+        rows, slots, partners, ratios, gains = self._matches(column)
         chosen = np.flatnonzero((partners == partner) & (_RATIOS[ratios] == ratio))
         best_slots = {int(rows[i]): int(slots[i]) for i in chosen[np.argsort(gains[chosen], kind="stable")]}
         partner_factor, own_factor = ratio.as_integer_ratio()
@@ -97,10 +98,13 @@ class _Matrix:
             self._set(row, new, factor)
         return new
 
-    def _matches(self, column: int) -> tuple[Ints, Ints, Ints, Ints, Ints, Floats]:
-        """Each place where a part of this column and a part of another differ by a signed power of two."""
+    def _matches(self, column: int) -> tuple[Ints, Ints, Ints, Ints, Floats]:
+        """Each place where a part of this column and a part of another differ by a signed power of two.
+
+        For each: the row, this column's slot, the other column, an index into _RATIOS, and the LUTs gained.
+        """
         parts, odds, savings, costs = self.parts[:, :, : len(self.words)]
-        rows, slots = np.nonzero(odds[:, column] * (self.depths[column] < _DEEPEST))
+        rows, slots = np.nonzero(odds[:, column] * (self.depths[column] < self.deepest))
         own, partners, others = np.nonzero(odds[rows] == odds[rows, column, slots][:, None, None])
         rows, slots = rows[own], slots[own]
         ratios = parts[rows, partners, others] / parts[rows, column, slots]
@@ -108,10 +112,10 @@ class _Matrix:
         joined = _bits((self.spans[column] + abs(ratios) * self.spans[partners]) / np.minimum(abs(ratios), 1))
         gains = savings[rows, column, slots] * _bits(self.spans[column]) - costs[rows, column, slots] * joined
         gains += savings[rows, partners, others] * _bits(self.spans[partners])
-        usable = (partners != column) & (self.depths[partners] < _DEEPEST) & (abs(shifts) <= _WIDEST_SHIFT)
-        keep = usable & (gains > 0)
+        usable = (partners != column) & (self.depths[partners] < self.deepest)
+        keep = usable & (abs(shifts) <= _WIDEST_SHIFT) & (gains > 0)
         codes = 2 * (shifts + _WIDEST_SHIFT) + (ratios < 0)
-        return rows[keep], slots[keep], partners[keep], others[keep], codes[keep], gains[keep]
+        return rows[keep], slots[keep], partners[keep], codes[keep], gains[keep]
 
     def _overlap(self, column: int, partners: Ints, ratios: Floats) -> Floats:
         """An adder takes a LUT only where both of its operands have a bit."""
