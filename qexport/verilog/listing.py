@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from qexport.ir.arrays import ceil_div
 from qexport.naming import comment_text
 from qexport.verilog.netlist import Bit, Netlist, Signal, Table
 
@@ -44,7 +45,7 @@ class Listing:
 
     def __init__(self, netlist: Netlist, input_names: list[str], stage_depth: int) -> None:
         self.depth = max((cell.depth for cell in netlist.cells), default=0)
-        self.latency = max(-(-self.depth // stage_depth), 1) if stage_depth else 0
+        self.latency = max(ceil_div(self.depth, stage_depth), 1) if stage_depth else 0
         self.tables: dict[tuple[int, ...], int] = {}
         """The entries of each distinct table, and its number."""
         self._stages = _stages(netlist, stage_depth, max(self.latency - 1, 0))

@@ -19,6 +19,7 @@ from qexport.c.kernels.products import Products
 from qexport.c.kernels.runs import Cut, Runs
 from qexport.c.kernels.windowed import Layer
 from qexport.c.kernels.winograd_algorithms import ONE_TAP, THREE_TAPS, Algorithm
+from qexport.c.tables import compact
 from qexport.ir.arrays import ceil_div
 from qexport.ir.graph import Tensor
 
@@ -160,7 +161,7 @@ def candidates(direct: Runs) -> Iterator[Kernel]:
 def _with_algorithms(layer: Layer, down: Algorithm, across: Algorithm) -> Iterator[Kernel]:
     weights = np.einsum("ai,ijcf->ajcf", down.weights, layer.conv.weights)
     weights = np.einsum("bj,ajcf->abcf", across.weights, weights)
-    runs = Runs(layer, weights.reshape(-1, *weights.shape[2:]))
+    runs = Runs(layer, compact(weights.reshape(-1, *weights.shape[2:])))
     reach = down.growth * across.growth * max(map(abs, layer.input_range))
     for packing in packings(
         layer.core, (-reach, reach), (int(weights.min()), int(weights.max())), wide=False
