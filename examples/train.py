@@ -113,7 +113,7 @@ RECIPES = {
     "qconv_autoencoder.h5": qconv_autoencoder,
     "mml_mlp.keras": mml_mlp,
     "float_conv_autoencoder.h5": float_conv_autoencoder,
-    "model.keras": dense_autoencoder,
+    "dense_autoencoder.keras": dense_autoencoder,
 }
 
 

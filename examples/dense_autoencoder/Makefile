@@ -2,7 +2,7 @@
 #     make -f examples/dense_autoencoder/Makefile [OUT=folder]
 HERE := $(dir $(lastword $(MAKEFILE_LIST)))
 OUT = out/dense_autoencoder
-MODEL = $(HERE)../models/model.keras
+MODEL = $(HERE)../models/dense_autoencoder.keras
 
 CFLAGS = -std=c11 -O2 -Wall -Wextra
 # With the same options, the encoder's output has the format of the decoder's input.

@@ -125,7 +125,7 @@ def test_float_autoencoder_draws_originals_above_reconstructions(run, tmp_path):
 
 def test_dense_autoencoder_does_its_four_jobs(run, tmp_path):
     printed = run("make -f examples/dense_autoencoder/Makefile", out="out/dense_autoencoder")
-    out, model = tmp_path / "out/dense_autoencoder", keras_model(EXAMPLES / "models/model.keras")
+    out, model = tmp_path / "out/dense_autoencoder", keras_model(EXAMPLES / "models/dense_autoencoder.keras")
     image = {path.stem: picture(path).reshape(1, 784) / 255 for path in out.glob("*.pgm")}
     compressed, drawn = (list(bytes.fromhex(text)) for text in re.findall(r" ([0-9a-f]{64})\n", printed))
     step = json.loads((out / "encode/manifest.json").read_text())["outputs"][0]["scale"]

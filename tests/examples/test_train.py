@@ -42,7 +42,7 @@ def test_a_trained_model_compiles_like_the_committed_one(name, tmp_path):
     SCRIPT["main"](["--only", name, "--data", f"{tmp_path}/mnist.npz", "--digits", "2", "-o", str(tmp_path)])
 
     settings = {"only": "c", "input_format": "u8/256"}
-    if name in ("float_conv_autoencoder.h5", "model.keras"):
+    if name in ("float_conv_autoencoder.h5", "dense_autoencoder.keras"):
         settings["calibrate"] = PIXELS[:16] / 256
     new = qexport.build(tmp_path / name, tmp_path / "new", **settings)
     old = qexport.build(EXAMPLES / "models" / name, tmp_path / "old", **settings)
