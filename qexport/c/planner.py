@@ -67,4 +67,4 @@ def _shortfall(plans: list[Plan], aim: Aim, core: Core) -> str:
     short = {option: figures for option, figures in needs.items() if figures[0] < figures[1]}
     asked = " and ".join(f"{option} {budget}" for option, (budget, _) in short.items())
     possible = " ".join(f"{option} {need}" for option, (_, need) in short.items())
-    return f"{asked} cannot be met on {core.name}. The smallest that can is {possible}."
+    return f"{asked} cannot be met with --cpu {core.name}. The smallest that can is {possible}."

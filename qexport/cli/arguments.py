@@ -80,7 +80,7 @@ def _compiling(command: ArgumentParser) -> None:
     )
     add("--max-flash", metavar="BYTES", help="a budget for code and constants, such as 64k")
     add("--max-ram", metavar="BYTES", help="a budget for arena, inputs, outputs and stack")
-    add("--constant-time", **_FLAG, help="use no kernel that skips zeros")
+    add("--constant-time", **_FLAG, help="take the same instructions for every input")
 
 
 def _folder(command: ArgumentParser) -> None:

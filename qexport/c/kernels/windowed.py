@@ -10,7 +10,7 @@ from qexport.c.kernels.base import Kernel, Read, Task
 from qexport.c.tables import working_type
 from qexport.ir.arrays import smallest_dtype
 from qexport.ir.graph import Tensor
-from qexport.ir.ops import Conv, Input, Pool, Reshape, RowQuantize
+from qexport.ir.ops import Conv, Input, Pool, Rescale, Reshape, RowQuantize
 from qexport.ir.window import Window, as_image
 
 
@@ -88,14 +88,16 @@ class Layer(Sliding):
         With no samples to go by, half of a ReLU's outputs are zero, one by one,
         and the zeros of an unsigned model input lie together.
         """
-        if self.can_skip_zeros and self.group.zero_share is not None:
+        if not self.can_skip_zeros:
+            return 1
+        if self.group.zero_share is not None:
             return 1 - self.group.zero_share**together
         origin = self.x
-        while isinstance(origin.op, Reshape | RowQuantize):
+        while isinstance(origin.op, Reshape | Rescale | RowQuantize):
             (origin,) = origin.inputs
-        if not self.can_skip_zeros or origin.min < 0:
-            return 1
-        return 0.5 if isinstance(origin.op, Input) else 1 - 0.5**together
+        if isinstance(origin.op, Input) and origin.min == 0:
+            return 0.5
+        return 1 - 0.5**together if self.x.min == 0 else 1
 
     @property
     def filters(self) -> int:
