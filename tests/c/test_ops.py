@@ -70,6 +70,7 @@ def movements():
     return [x.inputs[0].inputs[0]], [
         view(x, lambda p: p[::-1, 1:4, ::2]),
         view(x, lambda p: p.transpose(2, 0, 1)),
+        view(view(x, lambda p: p[2:3]), lambda p: p.transpose(1, 0, 2)),
         view(x, lambda p: p[2:3, 1:2, 3:]),
         block(view(x, lambda p: np.broadcast_to(p[:, None, :, None], spread), (12, 15, 4))),
         view(x, lambda p: p.reshape(6, 5, 2, 2).transpose(0, 2, 1, 3), (12, 10, 1)),

@@ -64,7 +64,10 @@ class Copy(Kernel):
     def sources(self) -> list[Read]:
         inputs = self.group.head.inputs
         if self._starts:
-            return [Read(inputs[0], as_image(inputs[0].shape)[0], order=self._starts[0])]
+            rows = as_image(inputs[0].shape)[0]
+            return [
+                Read(inputs[0], rows, order=self._starts[0]) if rows > 1 else Read(inputs[0], 1, stride=0)
+            ]
         return [Read(x, self.rows) for x in inputs]
 
     def tables(self) -> dict[str, Table]:
