@@ -19,6 +19,7 @@ class Elementwise(Kernel):
     unroll: int = 1
 
     template = "elementwise"
+    vector_growth = 4
 
     @classmethod
     def copying(cls, x: Tensor, rows: int, core: Core, clipped_from: np.dtype[Any] | None) -> "Elementwise":
