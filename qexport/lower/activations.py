@@ -45,7 +45,7 @@ def logits(value: Value) -> Value:
     value = settled(value)
     step = shared_step([value], per_channel=False)
     if not (is_whole(value.scale / step) and is_whole(value.offset / step)):
-        step = np.minimum(step, _LOGIT_STEP)
+        step = step.clip(2.0**-INNER_BITS, _LOGIT_STEP)  # Any finer would take bits from the multiplier.
     return regridded(value, step, loss=_ROUNDED_LOGITS)
 
 

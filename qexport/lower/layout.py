@@ -6,9 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from qexport.ir.arrays import Floats, Ints
-from qexport.ir.ops import Reshape, View
+from qexport.ir.ops import Rescale, Reshape, View
 from qexport.lower.activations import settled, uniform
+from qexport.lower.grids import common_step, is_whole
 from qexport.lower.value import F, Value, arrays_of, with_arrays
+
+_LARGEST_FACTOR = 1 << 12
 
 
 def moved(value: Value, move: Reshape | View) -> Value:
@@ -27,7 +30,7 @@ def moved(value: Value, move: Reshape | View) -> Value:
 
 def placed(value: Value) -> Value:
     """With no move waiting, so that the tensor has the value's shape."""
-    return gathered(value) or _carried_out(uniform(value))
+    return gathered(value) or gathered(_with_matched_scales(value)) or _carried_out(uniform(value))
 
 
 def affine(value: Value) -> Value:
@@ -55,6 +58,21 @@ def aligned(value: Value, function: F) -> tuple[Value, F]:
         if wide and (direct := _by_channel(wide := moved(wide, Reshape(shape)), function)) is not None:
             return wide, direct
     raise AssertionError("one channel per element fits any constants")
+
+
+def _with_matched_scales(value: Value) -> Value:
+    """Channels that the moves bring together take one scale, if theirs are small multiples of it.
+
+    The phases of a transposed convolution do: each had its weights' grid found on its own.
+    """
+    sources = _channels(value).reshape(-1, value.shape[-1])
+    scales, scale = value.scale[sources], value.scale.copy()
+    scale[sources] = common_step(scales) * np.where(scales.min(axis=0) < 0, -1, 1)
+    factors = np.divide(value.scale, scale, out=np.zeros_like(scale), where=scale != 0)
+    if not is_whole(factors) or abs(factors).max() > _LARGEST_FACTOR or value.tensor.bits > 48:
+        return value
+    tensor = value.site.emit(Rescale.of(len(scale), np.rint(factors)), value.tensor)
+    return replace(value, tensor=tensor, scale=scale, signal=value.signal * abs(factors).clip(1))
 
 
 def _by_channel(value: Value, function: F) -> F | None:

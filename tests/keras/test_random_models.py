@@ -10,7 +10,7 @@ import pytest
 from tests.support.compare import compare  # isort: skip (it skips this file if QKeras is missing)
 from tests.keras.random_models import random_model
 
-ONCE_FAILED = [270]
+ONCE_FAILED = [270, 1397, 1476]
 
 
 def seeds():

@@ -8,6 +8,7 @@ import numpy as np
 import qexport
 from qexport.ir.ops import Probability, Reshape, View
 from qexport.pipeline import import_model
+from qexport.real.functions import Quantizer
 from tests.support.tools import need_module, need_program
 
 need_module("qkeras")
@@ -63,10 +64,12 @@ def compare(model, guarantee="exact", x=None, suffix=".keras", **settings):
                 np.testing.assert_array_equal(
                     got, wanted, f"{engine} differs from the reference", strict=True
                 )
-        real = import_model(source, None).graph.evaluate(inputs)
+        graph = import_model(source, None).graph
+    trace = graph.trace(inputs)
+    real, tied = [trace[node] for node in graph.outputs], _ties_that_keras_blurs(program, trace)
     results = zip(reference, _predict(model, inputs, program.stateful), real, strict=True)
     for index, (got, library, true) in enumerate(results):
-        _judge(program, index, got, library, true)
+        _judge(program, index, got, library, true, tied)
     return program
 
 
@@ -74,7 +77,7 @@ def decibels(got, wanted):
     return 10 * np.log10(max((wanted**2).sum(), 1e-30) / max(((got - wanted) ** 2).sum(), 1e-60))
 
 
-def _judge(program, index, got, library, true):
+def _judge(program, index, got, library, true, tied):
     level, step = program.guarantee.label, program.outputs[index].scale
     is_probability = _is_probability(program.graph.outputs[index])
     assert got.shape == library.shape
@@ -88,7 +91,21 @@ def _judge(program, index, got, library, true):
         # Probabilities, and outputs that share no grid, are within a step. Any other has no error at all.
         on_grid = not is_probability and not _has_rounded_port(true, step)
         np.testing.assert_allclose(got, true, rtol=1e-12, atol=step * (1e-6 if on_grid else 1))
-        assert _are_near(got, library).mean() >= 0.9, "Keras's float32 cannot explain so many differences"
+        explained = _are_near(got, library) | tied
+        assert explained.mean() >= 0.9, "Keras's float32 cannot explain so many differences"
+
+
+def _ties_that_keras_blurs(program, trace):
+    """Samples in which a sum under alpha="auto" is exactly on an edge. Keras lands to one side."""
+    layers = {layer.name for layer in program.layers if layer.reason == "alpha='auto'"}
+    tied = False
+    for node in trace:
+        if isinstance(node.op, Quantizer) and node.layer in layers:
+            x = trace[node.inputs[0]]
+            tied |= (
+                (node.op.evaluate(x - 1e-12) != node.op.evaluate(x + 1e-12)).reshape(len(x), -1).any(axis=1)
+            )
+    return tied
 
 
 def _is_probability(tensor):
