@@ -140,12 +140,13 @@ class Calibration:
         padded = isinstance(reader.op, Linear) and reader.op.conv.window.padded
         grid = value.grid
         fits = grid and (grid.narrow or grid.high - grid.low < 2**most_bits)
-        if grid and fits and (grid.zero is not None or not padded):
+        features = not any(isinstance(x.op, Linear | RowScaledDense | Scan) for x in Graph((), (node,)).nodes)
+        if grid and fits and (grid.zero is not None or not padded) and not (features and grid.uneven):
             return value
-        if any(isinstance(x.op, Linear | RowScaledDense | Scan) for x in Graph((), (node,)).nodes):
-            rounding = rounding_for(self.floats[node], bits, one_scale=False)
-        else:
+        if features:
             rounding = rounding_for_features(self.floats[node], bits)
+        else:
+            rounding = rounding_for(self.floats[node], bits, one_scale=False)
         if grid:
             alone = Sum(node, partial(Codes, value, layer=reader.layer), (), self._narrow)
             value, _ = alone.settled(rounding, self.floats)

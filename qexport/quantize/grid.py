@@ -12,6 +12,7 @@ from qexport.real.functions import Affine, Round, Staircase
 
 POOLED_BITS = 15
 """The sums of a global pool stay as they are up to this width."""
+MOST_STEP_RATIO = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +34,12 @@ class Grid:
     @property
     def peak(self) -> int:
         return max(self.high, -self.low, 1)
+
+    @property
+    def uneven(self) -> bool:
+        """Whether weights that took in its steps would have too few bits left for the finest channel."""
+        steps = abs(self.step)
+        return bool(steps.max() > MOST_STEP_RATIO * steps.min(where=steps > 0, initial=np.inf))
 
     @property
     def zero(self) -> int | None:

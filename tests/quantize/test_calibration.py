@@ -15,6 +15,7 @@ from qexport.real.functions import Affine, Clip
 from qexport.real.model import RealModel
 from qexport.real.ops import Linear
 from qexport.rewrite import optimize
+from tests.lower.graphs import chain, dense
 from tests.support.calibration import calibrated, decibels
 from tests.support.examples import EXAMPLES, FLOAT_AUTOENCODER, MLP, digits
 from tests.support.real_graphs import imported
@@ -81,6 +82,15 @@ def test_features_in_different_units_each_keep_their_resolution():
     program = built(model, [x[:300]])
     assert decibels(program, [x[300:]], model.graph.evaluate([x[300:]])[0]) > 33
     assert all(node.inputs[0].bits <= 8 for node in program.graph.nodes if isinstance(node.op, Conv))
+
+
+@pytest.mark.parametrize("rarest", [0.2, 0])
+def test_normalized_bytes_each_keep_their_resolution(rarest):
+    flags = np.random.default_rng(0).random((len(NORMAL), 2)) < [0.5, rarest]
+    x = np.hstack([flags, np.rint(NORMAL[:, 2:] * 30 + 128).clip(0, 255)])
+    gain = 1 / x.std(axis=0).clip(1e-7)
+    model = chain((6,), Affine(gain, -x.mean(axis=0) * gain), dense(FIRST, quantized=False))
+    assert decibels(built(model, [x[:300]]), [x[300:]], model.graph.evaluate([x[300:]])[0]) > 33
 
 
 def test_a_given_format_wins_if_it_holds_the_samples():
