@@ -37,6 +37,11 @@ class _Format:
     def codes(self) -> tuple[int, int]:
         return round(self.low / self.step), round(self.high / self.step)
 
+    @property
+    def signal(self) -> float:
+        """In codes. A state that started out exact has a finer step than its range calls for."""
+        return max(2.0**_STATE_BITS * self.rough, min(self.high - self.low, 1) / self.step) / 64
+
     def holding(self, value: Value, finest: float) -> "_Format":
         numbers = np.concatenate([[self.step if self.low < self.high else 0], value.scale, value.offset])
         step, ends = float(common_step(numbers[:, None])[0]), value.at(value.ends)
@@ -61,8 +66,7 @@ def scanned(site: Site, op: Scan, values: Sequence[Value], walk: Walk) -> Value:
         slots = [replace(sequence, site=site, tensor=site.emit(Input(x.shape[1:], x.min, x.max)))]
         for form, node in zip(formats, body.inputs[1:], strict=True):
             slot = Value.of_codes(site, site.emit(Input(node.shape, *form.codes)), form.step)
-            signal = np.full(node.channels, 2.0 ** (_STATE_BITS - 6))
-            slots.append(replace(slot, rough=True, signal=signal) if form.rough else slot)
+            slots.append(replace(slot, rough=form.rough, signal=np.maximum(slot.signal, form.signal)))
         return [slot.tensor for slot in slots], [settled(value) for value in walk(body, slots, site)]
 
     def next_states(formats: Sequence[_Format]) -> list[Value]:

@@ -20,7 +20,7 @@ from qexport.ir.ops import (
 )
 from qexport.lower.layout import affine, placed
 from qexport.lower.regrid import coarsened, regridded, rescaled, shared_step, zeroed
-from qexport.lower.site import Site
+from qexport.lower.site import LEAST_PRECISION, Site, TooPreciseError
 from qexport.lower.sums import with_code_for
 from qexport.lower.value import Value
 from qexport.real.functions import Function, Leaky
@@ -37,6 +37,8 @@ def max_pooled(site: Site, op: MaxPool, value: Value) -> Value:
 
 def sum_pooled(site: Site, op: SumPool, value: Value) -> Value:
     value, taps = affine(value), op.window.taps
+    if value.rough:
+        value = coarsened(value, site.precision + 2)
     if op.window.padded:
         value = zeroed(value)
     tensor = site.emit(op, value.tensor)
@@ -69,8 +71,13 @@ def maximum(site: Site, values: Sequence[Value]) -> Value:
 
 def multiplied(site: Site, values: Sequence[Value]) -> Value:
     values = [zeroed(affine(value)) for value in values]
-    too_wide = math.prod(max(value.tensor.max, -value.tensor.min) for value in values) > LIMIT // 4
-    left, right = (coarsened(value, site.precision) if value.rough or too_wide else value for value in values)
+    left, right = (coarsened(value, site.precision) if value.rough else value for value in values)
+    precision = site.precision
+    while math.prod(max(value.tensor.max, -value.tensor.min) for value in (left, right)) > LIMIT // 4:
+        if precision < LEAST_PRECISION:
+            raise TooPreciseError(site.layer)
+        left, right = (coarsened(value, precision) for value in values)
+        precision -= 1
     return _joined(site, Multiply(), [left, right], left.scale * right.scale, 0, left.signal * right.signal)
 
 

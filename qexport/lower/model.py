@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from qexport.errors import UnsupportedError
 from qexport.ir.arrays import smallest_dtype
 from qexport.ir.graph import Graph, Node, Tensor
 from qexport.ir.ops import Conv, Input, Movement, Reshape, Scan
@@ -15,7 +16,7 @@ from qexport.lower.float32 import doubts
 from qexport.lower.formats import DEFAULT_FORMAT, InputFormat, quantizer_format
 from qexport.lower.grids import is_whole
 from qexport.lower.layout import gathered, placed
-from qexport.lower.site import PRECISION, PRECISION_BEFORE_QUANTIZER, Ledger, Site, TooPreciseError
+from qexport.lower.site import PRECISION, PRECISION_BEFORE_QUANTIZER, Ledger, Site
 from qexport.lower.value import Value
 from qexport.lower.walk import walk
 from qexport.real.functions import Curve, Quantizer, Round
@@ -23,6 +24,8 @@ from qexport.real.model import RealModel
 from qexport.real.ops import RealSoftmax
 
 _ROUNDED_OUTPUT = Guarantee.ROUNDED, "its outputs share no grid and are rounded to a fine one"
+_DEFAULT_SIGNAL = 1024.0
+"""In codes of the wide default input. Data that varies less has lost its 60 dB to the format already."""
 
 
 def lower(
@@ -36,8 +39,8 @@ def lower(
         form or quantizer_format(model.graph, node) or DEFAULT_FORMAT
         for node, form in zip(model.graph.inputs, formats, strict=True)
     ]
-    for precision in range(PRECISION_BEFORE_QUANTIZER, PRECISION, -4):
-        with suppress(TooPreciseError):
+    for precision in range(PRECISION_BEFORE_QUANTIZER, PRECISION, -2):
+        with suppress(UnsupportedError):  # If it is not for lack of bits, the last try repeats it.
             return _program(model, chosen, approximated, precision)
     return _program(model, chosen, approximated, PRECISION)
 
@@ -80,7 +83,9 @@ def _program(
 def _input(site: Site, node: Node, form: InputFormat) -> Value:
     tensor = site.emit(Input(node.shape, form.low, form.high))
     value = Value.of_codes(site, tensor, form.scale, -form.zero_point * form.scale)
-    return replace(value, bounded=form.origin != "default")
+    if form.origin == "default":
+        return replace(value, signal=np.full(node.channels, _DEFAULT_SIGNAL), bounded=False)
+    return value
 
 
 def _output(node: Node, value: Value) -> tuple[Tensor, Port]:

@@ -20,6 +20,8 @@ from qexport.real.functions import Affine, Clip, Quantizer, Round, Staircase
 _SMALL_TABLE = 1 << 9
 _LARGEST_TABLE = 1 << 17
 _LONGEST_ROW = 1 << 12
+_WIDEST_BESIDE_MULTIPLIER = 37
+"""Any wider, and the multiplier would keep fewer bits than float32's 24."""
 _UNPROVEN = Guarantee.APPROXIMATE, "it has too many levels to prove: next to a tie, it can be one step off"
 
 
@@ -132,6 +134,8 @@ def _rounded_line(line: Value, low: int, high: int, ties_to_even: bool) -> Tenso
             return tensor
     elif np.all(grain(line.scale) == abs(line.scale)) and (tensor := by_rescale(line)):
         return tensor
+    elif line.tensor.bits > _WIDEST_BESIDE_MULTIPLIER:
+        line = _windowed(line, low, high)
     return regridded(line, 1.0, 0.0, low, high, NO_GRID if line.rough else _UNPROVEN).tensor
 
 

@@ -8,16 +8,17 @@ import numpy as np
 from qexport.errors import UnsupportedError
 from qexport.ir.arrays import Ints
 from qexport.ir.graph import Tensor
-from qexport.ir.ops import Conv, Multiply, Rescale, RowPeak, RowPeakOverNorm, RowQuantize, View
+from qexport.ir.ops import Add, Conv, Multiply, Rescale, RowPeak, RowPeakOverNorm, RowQuantize, View
 from qexport.ir.ops.row_scaling import GAIN_LIMIT, RATIO_BITS, TOP_CODE
 from qexport.ir.program import Guarantee
 from qexport.lower.activations import uniform
 from qexport.lower.layout import placed
-from qexport.lower.site import Site
+from qexport.lower.site import LEAST_PRECISION, Site, TooPreciseError
 from qexport.lower.value import Value, weakest
 from qexport.real.ops import RowScaledDense
 
 _LONGEST_ROW = 1 << 16
+_WIDEST_PRODUCT = 59
 _EXTRA_PRECISION = 3
 """Rows are quantized again, so small errors in them become whole steps."""
 
@@ -31,13 +32,17 @@ def row_scaled(site: Site, op: RowScaledDense, value: Value) -> Value:
         raise UnsupportedError(site.layer, "inputs", width, f"At most {_LONGEST_ROW} are supported.")
     site.weaken(Guarantee.APPROXIMATE, "it scales each row at run time")
     if op.rms_gain is None:
-        tensor = _scaled_back(site, op, x, np.ones(width, np.int64), site.emit(RowPeak(), x))
-        signals = weakest(value.signal) * TOP_CODE * np.linalg.norm(op.codes, axis=0)
-        return replace(value.recoded(tensor, op.step * value.scale[0] / TOP_CODE, 0, signals), rough=True)
+        sums, peak = _sums(site, op, x, np.ones(width, np.int64)), site.emit(RowPeak(), x)
+        excess = max(sums.bits + peak.bits - _WIDEST_PRODUCT, 0)
+        signals = weakest(value.signal) * TOP_CODE * np.linalg.norm(op.codes, axis=0) / 2**excess
+        if excess and weakest(signals) < 2**LEAST_PRECISION:
+            raise TooPreciseError(site.layer)
+        tensor, scale = _scaled_back(site, sums, peak, excess), op.step * value.scale[0] / TOP_CODE
+        return replace(value.recoded(tensor, scale * 2**excess, 0, signals), rough=True)
 
     gain_step = abs(op.rms_gain).max() / GAIN_LIMIT or 1.0
     gain = site.integers(op.rms_gain / gain_step)
-    tensor = _scaled_back(site, op, x, gain, site.emit(RowPeakOverNorm(gain), x))
+    tensor = _scaled_back(site, _sums(site, op, x, gain), site.emit(RowPeakOverNorm(gain), x))
     # A normalized row has length 1, which bounds the sums far better than their terms' ranges do.
     unit = TOP_CODE * 2**RATIO_BITS
     lengths = unit * np.linalg.norm(gain[:, None] * op.codes, axis=0)
@@ -50,7 +55,17 @@ def row_scaled(site: Site, op: RowScaledDense, value: Value) -> Value:
     return replace(value.recoded(tensor, scale, 0, signal / 2**shift), rough=True, bounded=True)
 
 
-def _scaled_back(site: Site, op: RowScaledDense, x: Tensor, gain: Ints, statistic: Tensor) -> Tensor:
-    sums = site.emit(Conv(op.codes[None, None]), site.emit(RowQuantize(gain), x))
-    spread = View.of(np.broadcast_to(View.positions(statistic.shape), sums.shape))
-    return site.emit(Multiply(), sums, site.emit(spread, statistic))
+def _sums(site: Site, op: RowScaledDense, x: Tensor, gain: Ints) -> Tensor:
+    return site.emit(Conv(op.codes[None, None]), site.emit(RowQuantize(gain), x))
+
+
+def _scaled_back(site: Site, sums: Tensor, statistic: Tensor, shift: int = 0) -> Tensor:
+    """sums * statistic >> shift, in two halves if there is a shift, since the whole product would not fit."""
+    if not shift:
+        spread = View.of(np.broadcast_to(View.positions(statistic.shape), sums.shape))
+        return site.emit(Multiply(), sums, site.emit(spread, statistic))
+    upper = site.emit(Rescale.of(1, shift=shift), statistic)
+    rest = site.emit(Add(np.array([[1], [-1 << shift]])), statistic, upper)
+    lower = site.emit(Rescale.of(1, low=0, high=1 << shift), rest)
+    carry = site.emit(Rescale.of(sums.channels, shift=shift), _scaled_back(site, sums, lower))
+    return site.emit(Add(np.ones((2, sums.channels), np.int64)), _scaled_back(site, sums, upper), carry)

@@ -16,6 +16,9 @@ from qexport.lower.value import Value
 from qexport.lower.weights import IntegerSum, Terms
 from qexport.real.ops import Linear
 
+_WIDEST_EXACT = 48
+"""Wider codes leave a sum too little room to stay exact."""
+
 
 def linear(site: Site, op: Linear, value: Value) -> Value:
     """The input's scales go into the weights, and its offsets into the result's."""
@@ -26,7 +29,7 @@ def linear(site: Site, op: Linear, value: Value) -> Value:
         )
         raise UnsupportedError(site.layer, "weights", "float", advice)
     conv = op.conv
-    if value.rough or not op.quantized or value.tensor.bits > 48:
+    if value.rough or not op.quantized or value.tensor.bits > _WIDEST_EXACT:
         value = _operand(value, site.precision)
     value, pad_code = with_code_for(value, conv.pad_value) if conv.window.padded else (value, 0)
     weights = conv.weights.reshape(conv.window.taps, *conv.weights.shape[2:])
@@ -39,11 +42,14 @@ def linear(site: Site, op: Linear, value: Value) -> Value:
 
 def added(site: Site, values: Sequence[Value]) -> Value:
     """The sum of affine values whose tensors have one shape."""
-    values = [coarsened(value, site.precision + 2) if value.rough else value for value in values]
+    values = [
+        coarsened(value, site.precision + 2) if value.rough or value.tensor.bits > _WIDEST_EXACT else value
+        for value in values
+    ]
     terms = Terms(*np.stack([_terms(value) for value in values], axis=1))
     terms = terms._replace(scale=terms.scale * (terms.largest > 0))
     ones = np.ones((1, *terms.scale.shape))
-    total = IntegerSum.of(site, ones, terms, keep=not any(value.rough for value in values))
+    total = IntegerSum.of(site, ones, terms, keep=True)
     return _result(site, total, site.emit(Add(total.codes[0]), *(value.tensor for value in values)), values)
 
 

@@ -15,6 +15,7 @@ from qexport.lower.site import Site
 from qexport.real.functions import Affine, Clip, Function
 
 F = TypeVar("F", bound=Function)
+_NORMALIZED_SIGNAL = 1 / 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,8 +49,13 @@ class Value:
     def recoded(self, tensor: Tensor, scale: ArrayLike, offset: ArrayLike, signal: ArrayLike) -> "Value":
         """On other integers, with no function pending."""
         scale, offset = (np.full(tensor.channels, a, np.float64) for a in (scale, offset))
-        signal = np.minimum(signal, tensor.high / 32 - tensor.low / 32).clip(0.5)
+        signal = np.minimum(signal, tensor.high / 32 - tensor.low / 32).clip(min(self.signal.min(), 0.5))
         return replace(self, tensor=tensor, scale=scale, offset=offset, signal=signal, pending=())
+
+    def normalized(self) -> "Value":
+        """For features that now vary alike in real terms, however unlike their codes do."""
+        widths = np.ptp(self.ends, axis=0).clip(1)
+        return replace(self, signal=1 / np.maximum(abs(self.scale) / _NORMALIZED_SIGNAL, 32 / widths))
 
     def merging(self, site: Site, sources: Sequence["Value"]) -> "Value":
         """As the result of an op on several values: no better than the worst of them."""

@@ -10,6 +10,7 @@ from qexport.ir.ops import (
     Add,
     Concat,
     Constant,
+    Input,
     Maximum,
     MaxPool,
     Multiply,
@@ -60,7 +61,7 @@ def _lowered(site: Site, node: Node, sources: Sequence[Value]) -> Value:
             return quantized(*aligned(replace(sources[0], site=site), op))
         case Function():
             value, function = aligned(replace(sources[0], site=site), op)
-            return value.then(function)
+            return value.then(function).normalized() if _normalizes(node) else value.then(function)
         case Reshape() | View():
             return moved(sources[0], op)
         case Linear():
@@ -87,6 +88,14 @@ def _lowered(site: Site, node: Node, sources: Sequence[Value]) -> Value:
             return _probabilities(site, node, sources[0], INNER_BITS)
     assert isinstance(op, Scan)
     return scanned(site, op, sources, _walk_at)
+
+
+def _normalizes(node: Node) -> bool:
+    """Whether it gives each feature of an input a gain of its own."""
+    (source,) = node.inputs
+    while isinstance(source.op, Reshape | View):
+        (source,) = source.inputs
+    return isinstance(source.op, Input) and isinstance(node.op, Affine) and bool(np.ptp(node.op.scale))
 
 
 def _walk_at(graph: Graph[Node], inputs: Sequence[Value], site: Site) -> list[Value]:

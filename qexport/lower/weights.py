@@ -8,7 +8,7 @@ import numpy as np
 from qexport.ir.arrays import LIMIT, Floats, Ints
 from qexport.ir.program import Guarantee
 from qexport.lower.grids import common_step, grain, power_of_two_below
-from qexport.lower.site import LEAST_PRECISION, Site, TooPreciseError
+from qexport.lower.site import Site, TooPreciseError
 
 _WIDEST_SUM = LIMIT / 4
 _WIDE_CODE = 2**31 - 1
@@ -48,10 +48,10 @@ class IntegerSum:
         exact = bool(np.all((peak <= step * _WIDE_CODE) & (step >= finest) if keep else narrow))
         if not exact:
             site.weaken(Guarantee.APPROXIMATE, "its weights share no grid and are rounded to a fine one")
-            typical = _typical(folded, terms, peak)
-            if np.any(~narrow & (finest > typical / 2**LEAST_PRECISION)):
+            needed = _typical(folded, terms, peak) / 2 ** (site.precision - 2)
+            if np.any(~narrow & (finest > needed)):
                 raise TooPreciseError(site.layer)
-            fine = np.minimum(peak / (2 ** (site.precision + 2) - 0.5), typical / 2 ** (site.precision - 2))
+            fine = np.minimum(peak / (2 ** (site.precision + 2) - 0.5), needed)
             step = np.where(narrow, step, power_of_two_below(np.maximum(fine, finest)))
         codes = np.rint(folded / step)
         offset = (weights.sum(axis=0) * terms.offset).sum(axis=0)

@@ -5,6 +5,7 @@ import pytest
 
 from tests.support.compare import chain, compare  # isort: skip (it skips if QKeras is missing)
 
+import qkeras
 from keras import layers
 
 import qexport
@@ -43,6 +44,18 @@ def test_a_float_convolutional_network():
 @pytest.mark.parametrize("kind", [layers.SimpleRNN, layers.LSTM, layers.GRU])
 def test_a_float_loop(kind):
     compare(chain((12, 2), kind(3)), "approximate", input_format="s8/64")
+
+
+@pytest.mark.parametrize("kind", [qkeras.QLSTM, qkeras.QGRU])
+def test_a_loop_with_no_state_quantizer_on_the_wide_input(kind):
+    quantizers = {
+        f"{weight}_quantizer": "quantized_bits(4, 0, 1)" for weight in ("kernel", "recurrent", "bias")
+    }
+    compare(
+        chain((14, 8), kind(6, **quantizers)),
+        "approximate",
+        x=np.stack([SMALL[:14] / n for n in range(1, 33)]),
+    )
 
 
 @pytest.mark.parametrize("input_format", [None, "s16/1024"])
