@@ -105,6 +105,22 @@ def test_power_of_two_searches(quantizer):
         assert_same(*through_kernel(quantizer, trained_kernel(seed)), exact=True)
 
 
+@pytest.mark.parametrize("quantizer", ["quantized_bits(3)", "quantized_linear(3)", "ternary", "binary"])
+def test_searches_on_weights_that_are_zero_or_on_a_tie(quantizer):
+    kernel = np.random.default_rng(0).integers(-8, 9, (24, 40)) / 8
+    assert_same(*through_kernel(quantizer, kernel.astype(np.float32)), exact=True)
+
+
+@pytest.mark.parametrize("quantizer", ["quantized_bits(2)", "quantized_linear(2)", "ternary"])
+def test_a_search_that_has_not_settled_stops_where_qkeras_does(quantizer):
+    """Each pass halves the scale, and so brings in the next, larger crowd of smaller weights."""
+    column = np.append(1.1, np.repeat(0.51 * 0.5 ** np.arange(6), 3 * 5 ** np.arange(6)))
+    model = model_of(q.QDense(1, use_bias=False, kernel_quantizer=quantizer), column.shape)
+    model.set_weights([column[:, None]])
+    ones = [np.ones((1, len(column)), np.float32)]
+    assert_same(real_outputs(model, ones), keras_outputs(model, ones), exact=True)
+
+
 @pytest.mark.parametrize("name", ["quantized_bits", "quantized_linear", "ternary", "binary"])
 def test_free_searches(name):
     assert_same(*through_kernel(f"{name}(alpha='auto')", trained_kernel()), exact=False)

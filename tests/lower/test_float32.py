@@ -3,7 +3,12 @@
 import numpy as np
 import pytest
 
-from qexport.real.functions import Affine, Round, Staircase
+from qexport.ir.graph import Graph, Node
+from qexport.ir.ops import Add, Input, Multiply, SumPool
+from qexport.ir.window import Window
+from qexport.lower import InputFormat
+from qexport.lower.float32 import doubts
+from qexport.real.functions import Affine, Leaky, Round, Staircase
 from tests.lower.graphs import chain, dense, lowered
 
 BY_LOGARITHM = Staircase(np.array([2**0.5]), np.array([1.0, 2.0]), inexact="a logarithm")
@@ -40,3 +45,29 @@ def test_a_quantizer_ends_the_doubt():
     model = chain((1,), Affine(0.3, inexact="a cause"), Round(0.25, 0, 15), dense([[3]]))
     verdicts = [(layer.guarantee.label, layer.reason) for layer in lowered(model, "u4").layers]
     assert verdicts == [("exact", ""), ("rounded", "a cause"), ("rounded", "a cause"), ("exact", "")]
+
+
+# A function that gives an input format and an op, the last argument that fits, and the first that does not.
+RULES = {
+    "negative sums": (lambda n: ("u16", dense([[n]])), -256, -257),
+    "scale": (lambda n: ("u16", Affine(n)), 255.0, 257.0),
+    "fine offset": (lambda n: ("u16", Affine(offset=n)), 2.0**-8, 2.0**-9),
+    "large offset": (lambda n: ("u24", Affine(offset=n)), 1.0, 2.0),
+    "leak": (lambda n: ("s16", Leaky(n)), 511 / 512, 1023 / 1024),
+    "add": (lambda n: ("u16", Add(np.array([[255.0], [n]]))), 1, 2),
+    "multiply": (lambda n: (f"u{n}/16", Multiply()), 12, 13),
+    "sum pool": (lambda n: ("u22", SumPool(Window((1, n)))), 4, 5),
+    "straight-through staircase": (lambda n: ("u24", Staircase(np.ones(1), np.array([0.0, n]))), -1, -2),
+}
+
+
+def is_doubted(text, op):
+    x = Node(Input((5, 1)), (), "input")
+    y = Node(op, (x, x) if isinstance(op, Add | Multiply) else (x,), "layer")
+    return y in doubts(Graph((x,), (y,)), [InputFormat.parse(text)])
+
+
+@pytest.mark.parametrize(("case", "last", "beyond"), RULES.values(), ids=RULES)
+def test_doubt_starts_at_the_25th_bit(case, last, beyond):
+    assert not is_doubted(*case(last))
+    assert is_doubted(*case(beyond))

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from qexport.ir.graph import Graph
-from qexport.ir.ops import Add, Constant, Conv, MaxPool, Pad, Rescale, Reshape, Scan, SumPool, View
+from qexport.ir.ops import Add, Constant, Conv, MaxPool, Pad, Rescale, Reshape, Scan, Steps, SumPool, View
 from qexport.ir.program import Guarantee, Layer, Probe
 from qexport.ir.window import Window
 from qexport.rewrite import optimize
@@ -97,6 +97,27 @@ def test_pooling_comes_first_if_falling_channels_can_be_negated(weights, order):
     x = source((6, 6, 8), 0, 15)
     y = apply(Rescale.of(2, [3, -3], 0, 6, 0, 15), conv(x, 2, weights, **SAME))
     assert kinds(optimized(x, apply(MaxPool(Window((2, 2), (2, 2))), y))) == [Conv, *order]
+
+
+@pytest.mark.parametrize(("last_level", "order"), [(5, [MaxPool, Steps]), (4, [Steps, MaxPool])])
+def test_pooling_passes_steps_only_if_they_never_fall(last_level, order):
+    x = source((4, 1), 0, 2)
+    mapped = apply(Steps(np.array([[1, 2]]), np.array([[0, 5, last_level]])), x)
+    assert kinds(optimized(x, apply(MaxPool(Window((1, 2), (1, 2))), mapped))) == order
+
+
+@pytest.mark.parametrize(("value", "remaining"), [(3, [MaxPool]), (4, [Pad, MaxPool])])
+def test_a_pad_joins_a_max_pool_only_if_it_cannot_win(value, remaining):
+    x = source((4, 1), 3, 5)
+    padded = apply(Pad((1, 0), (1, 0), value), x)
+    assert kinds(optimized(x, apply(MaxPool(Window((1, 2), (1, 2))), padded))) == remaining
+
+
+@pytest.mark.parametrize(("low", "high", "remaining"), [(0, 3, []), (1, 3, [Rescale]), (0, 2, [Rescale])])
+def test_a_clip_goes_only_if_it_cuts_nothing(low, high, remaining):
+    x = source((4,), 0, 3)
+    clipped = apply(Rescale.of(4, low=low, high=high), x)
+    assert kinds(optimized(x, conv(clipped, 2))) == [*remaining, Conv]
 
 
 def test_a_loop_body_is_rewritten_and_keeps_its_state():

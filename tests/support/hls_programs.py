@@ -100,7 +100,10 @@ def rows():
     gain = np.array([32767, -32767, 0, 1, 900, -12])
     results = [apply(ops.Softmax.for_input(2.0**-17, x.max - x.min), x), apply(ops.RowPeak(), x)]
     results += [apply(op(gain), each) for op in (ops.RowQuantize, ops.RowPeakOverNorm) for each in (x, small)]
-    return program([x, small], [*results, apply(ops.Softmax.for_input(30.0, 2, bits=8), small)])
+    results.append(apply(ops.Softmax.for_input(30.0, 2, bits=8), small))
+    # A row of one value has a norm that is a whole number.
+    single = source((2, 1), -9, 9)
+    return program([x, small, single], [*results, apply(ops.RowPeakOverNorm(gain[:1]), single)])
 
 
 def tangle():

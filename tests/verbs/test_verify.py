@@ -8,8 +8,10 @@ import pytest
 
 import qexport
 from qexport.errors import QexportError
+from qexport.verification.generated_code import check_outputs
 from tests.support.boards import need_board
 from tests.support.examples import AUTOENCODER, FLOAT_AUTOENCODER, MLP, digits
+from tests.support.programs import program, source
 
 X = digits(8)
 
@@ -115,6 +117,23 @@ def test_recorded_logits_are_held_to_equality(mlp, tmp_path, ends_in_logits):
     assert (check.mismatch.sample, check.mismatch.element) == (5, (lowest,))
     assert "scale_axis" in check.advice
     assert not qexport.verify(tmp_path / "out", {"x": X, "y": softmax(logits * 1.01)})
+
+
+def test_a_recorded_probability_may_be_one_step_off_either_way(tmp_path):
+    qexport.build(MLP, tmp_path, only="c")
+    y = qexport.run(tmp_path, X)
+    verdicts = [qexport.verify(tmp_path, {"x": X, "y": y + n * 2**-16}).passed for n in (-1.25, -1, 1, 1.25)]
+    assert verdicts == [False, True, True, False]
+
+
+@pytest.mark.parametrize("output", range(3))
+def test_one_wrong_code_in_any_output_fails(output):
+    x = source((4,), 0, 9)
+    expected, actual = np.zeros((2, 3, 5, 4), int)
+    actual[output, 3, 2] = 1
+    check = check_outputs("c", program([x], [x] * 3), expected, actual)
+    assert not check.passed
+    assert str(check.mismatch) == f"layer 'y{output}', sample 3, element [2]: expected 0, got 1"
 
 
 def test_a_build_that_ends_early_takes_the_recorded_outputs_that_fit(mlp, tmp_path):

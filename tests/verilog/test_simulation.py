@@ -45,16 +45,22 @@ def test_every_op_is_lint_clean_and_equals_the_reference(tmp_path, stage_depth):
     assert [y.tolist() for y in actual] == [y.tolist() for y in model.run(codes)]
 
 
-@pytest.mark.parametrize("stage_depth", [0, 1])
-def test_the_testbench_passes_and_catches_a_fault(tmp_path, stage_depth):
+@pytest.mark.parametrize(
+    ("stage_depth", "file", "pattern", "sample"),
+    [(0, "net_top.v", r"(assign out_y1\S+ = )", 0), (1, "net_tb.v", r"(samples_out_y1\[5\] = )", 5)],
+    ids=["in the design", "in the last answer"],
+)
+def test_the_testbench_passes_and_catches_a_fault(tmp_path, stage_depth, file, pattern, sample):
     write(tmp_path, unrolled.side_by_side(unrolled.binary), stage_depth)
     good = make(tmp_path, "sim")
     assert good.returncode == 0, good.stderr
     assert "PASS: 6 samples" in good.stdout
-    edit(tmp_path / "verilog/net_top.v", r"(assign out_y1\S+ = )", r"\1~")
+    # Registers that power up as ones show whether the reset clears them.
+    subprocess.run([tmp_path / "verilog/obj_dir/Vnet_tb", "+verilator+rand+reset+1"], check=True)
+    edit(tmp_path / "verilog" / file, pattern, r"\1~")
     bad = make(tmp_path, "sim")
     assert bad.returncode != 0
-    assert "FAIL: out_y1 differs for sample 0" in bad.stdout + bad.stderr
+    assert f"FAIL: out_y1 differs for sample {sample}" in bad.stdout + bad.stderr
 
 
 def test_the_engine_reports_a_design_that_does_not_compile(tmp_path):
