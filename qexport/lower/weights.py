@@ -75,10 +75,10 @@ class IntegerSum:
 def _typical(folded: Floats, terms: Terms, peak: Floats) -> Floats:
     """The size of each output's weights, each counted by what it multiplies.
 
-    Data may fill its range or stay close to zero, so this is the smaller of the two cases.
+    Data may fill its range, or stay close to code 0 or to a real zero, so this is the least of the cases.
     """
     squares, sizes = (folded**2).mean(axis=0), []
-    for amplitude in (terms.largest, np.maximum(terms.signal, abs(terms.anchor))):
+    for amplitude in (terms.largest, np.maximum(terms.signal, abs(terms.anchor)), terms.signal):
         size = np.sqrt((squares * amplitude**2).sum(axis=0) / np.maximum((amplitude**2).sum(axis=0), 0.25))
         sizes.append(np.where(size > 0, size, peak))
-    return np.minimum(*sizes)
+    return np.min(sizes, axis=0)

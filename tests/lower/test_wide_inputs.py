@@ -32,9 +32,11 @@ def test_layers_with_plain_relus_before_a_quantizer():
     assert share_equal(chain((16,), *ops, LAYERS[2], QUANTIZER), CODES) > 0.9995
 
 
-def test_a_feature_that_was_constant_in_training_does_not_drown_the_others():
-    codes = CODES * (np.arange(16) > 0)
-    model = chain((16,), Affine(1 / (codes.std(axis=0) / 2**16).clip(1e-7), 0.1), LAYERS[0], QUANTIZER)
+@pytest.mark.parametrize("constant", [0, 2**16])
+def test_a_feature_that_was_constant_in_training_does_not_drown_the_others(constant):
+    codes = np.where(np.arange(16), CODES, constant)
+    gain = 1 / (codes.std(axis=0) / 2**16).clip(1e-7)
+    model = chain((16,), Affine(gain, -gain * codes.mean(axis=0) / 2**16), LAYERS[0], QUANTIZER)
     assert share_equal(model, codes, "s20/65536") > 0.999
     with pytest.raises(QexportError, match="narrower --input-format"):
         lowered(model)
