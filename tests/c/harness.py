@@ -14,10 +14,10 @@ from qexport.data.extremes import extreme_codes
 from qexport.data.generated import corner_codes, random_codes
 from qexport.engines import host
 from qexport.engines.boards import BOARDS
-from qexport.engines.profile import profile
 from qexport.ir.graph import Graph
 from qexport.options import COptions
 from tests.support.boards import need_board
+from tests.support.profile import profile
 from tests.support.programs import program
 
 EMULATED = list(BOARDS)

@@ -39,7 +39,8 @@ def test_each_goal_wins_on_its_own_measure(tmp_path):
 def test_a_refusal_names_the_smallest_budget_that_can_be_met(kind, tmp_path):
     with pytest.raises(QexportError) as refusal:
         estimate(tmp_path, optimize="speed", **{f"max_{kind}": 100})
-    pattern = rf"--max-{kind} 100 cannot be met with --cpu cortex-m4\. The smallest that can is --max-{kind} (\d+)\."
+    cause = rf"--max-{kind} 100 cannot be met with --cpu cortex-m4\."
+    pattern = rf"{cause} The smallest that can is --max-{kind} (\d+)\."
     least = int(re.fullmatch(pattern, str(refusal.value))[1])
     measured = check_on_core(network(), tmp_path, "cortex-m4", optimize="speed", **{f"max_{kind}": least})
     assert getattr(measured, kind) <= least

@@ -29,7 +29,8 @@ RANGES = [
     (-(2**24), 2**24),
 ]
 WEIGHTS = [[-1, 1], (-1, 1), (-2, 1), (-7, 7), (0, 3), (-31, 31), (-128, 127), (-500, 500), [0, 0, 0, 2]]
-SANITIZED = "gcc -std=c99 -pedantic -Wall -Wextra -Wshadow -Werror -fsanitize=address,undefined -fno-sanitize-recover=all"
+STRICT = "-std=c99 -pedantic -Wall -Wextra -Wshadow -Werror"
+SANITIZED = f"gcc {STRICT} -fsanitize=address,undefined -fno-sanitize-recover=all"
 
 DRIVER = """
 #include <stdio.h>
