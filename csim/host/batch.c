@@ -1,10 +1,8 @@
 /* Runs a generated model over a batch. It runs in a child process with each buffer against a
  * protected page, so an overrun is caught, and the crash does not take Python down with it. */
-#include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "batch.h"
@@ -55,18 +53,14 @@ static int run_samples(const char *inputs, char *outputs, long samples, int trac
     return 0;
 }
 
-int harness_batch(const char *inputs, char *outputs, long samples, int trace_fd)
+int harness_start(const char *inputs, char *outputs, long samples, int trace_fd)
 {
-    int status;
     const pid_t child = fork();
-    if (child < 0) return HARNESS_NO_RESOURCES;
     if (child == 0) {
         /* Python's handlers mean nothing here. */
         static const int signals[] = {SIGINT, SIGTERM, SIGSEGV, SIGBUS, SIGILL, SIGFPE, SIGABRT};
         for (size_t i = 0; i < sizeof signals / sizeof *signals; i++) signal(signals[i], SIG_DFL);
         _exit(run_samples(inputs, outputs, samples, trace_fd));
     }
-    while (waitpid(child, &status, 0) < 0)
-        if (errno != EINTR) return HARNESS_NO_RESOURCES;
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+    return child;
 }

@@ -5,7 +5,6 @@ import os
 import shlex
 import signal
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -73,15 +72,15 @@ def _execute(
     shared = mmap.mmap(-1, samples * output_bytes)
     inputs, outputs = ffi.from_buffer(records.pack_inputs(program, codes)), ffi.from_buffer(shared)
 
-    def run_part(bounds: tuple[int, int]) -> int:
-        first, end = bounds
-        return harness.harness_batch(
+    # One fork at a time: OpenBLAS's fork handler deadlocks when two threads are in it.
+    cuts = sorted({samples * part // processes for part in range(processes + 1)})
+    children = [
+        harness.harness_start(
             inputs + first * input_bytes, outputs + first * output_bytes, end - first, trace_fd
         )
-
-    cuts = sorted({samples * part // processes for part in range(processes + 1)})
-    with ThreadPoolExecutor(processes) as pool:
-        status = max(pool.map(run_part, pairwise(cuts)), key=abs)
+        for first, end in pairwise(cuts)
+    ]
+    status = max((_exit_code(c) if c > 0 else harness.HARNESS_NO_RESOURCES for c in children), key=abs)
     stray_write = harness.HARNESS_STRAY_WRITE
     ffi.dlclose(harness)
     if status < 0:
@@ -91,3 +90,8 @@ def _execute(
     if status:
         raise EngineError("the system has no memory or process left to run the generated C")
     return shared[:]
+
+
+def _exit_code(child: int) -> int:
+    """Negative for a signal."""
+    return os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
