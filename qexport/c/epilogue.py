@@ -48,7 +48,8 @@ class Epilogue:
     def fields(self) -> list[tuple[str, str, Array]]:
         """The columns as members of one struct, widest first so that it has no holes."""
         ordered = sorted(self.columns.items(), key=lambda column: -column[1].itemsize)
-        if len(ordered) == 2 and ordered[0][1].dtype == np.int32 and all(v.ndim == 1 for _, v in ordered):
+        words = [values for _, values in ordered if values.ndim == 1 and np.can_cast(values.dtype, np.int32)]
+        if len(words) == len(ordered) == 2 and words[0].itemsize == 4:
             # The second would be padded to a word anyway, and two words load as one pair.
             return [(name, "int32_t", values) for name, values in ordered]
         return [(name, ctype(values.dtype), values) for name, values in ordered]

@@ -30,6 +30,7 @@ def rescales():
         apply(ops.Rescale.of(3, [1, -3, 5], [0, 7, -9], [0, 2, 5], -50, 60, ties_to_even=True), x),
         apply(ops.Rescale.of(3, [1 << 40, 3, -5], [1 << 39, 1, 0], [45, 0, 3], ties_to_even=True), x),
         apply(ops.Rescale.of(3, 12345678, -77, 30, low=0), x),
+        apply(ops.Rescale.of(3, [-82256261, 101193282, 5], [4284224886, 657200710, 0], 15), x),
         apply(ops.Rescale.of(3, 0, 9), x),
     ]
 
