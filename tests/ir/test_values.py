@@ -100,6 +100,7 @@ def test_the_exponential_is_monotone(step):
 def test_row_scaling():
     rows, gain = [[3, -4, 0], [3 << 40, -4 << 40, 0], [0, 0, 0]], np.array([2, 1, 5])
     assert result(ops.RowQuantize(gain), rows) == [[127, -85, 0], [127, -85, 0], [0, 0, 0]]
+    assert result(ops.RowQuantize(np.ones(3, int)), [[254, 1, -3]]) == [[127, 0, -1]]
     assert result(ops.RowPeak(), rows) == [[4], [4 << 40], [0]]
     assert result(ops.RowPeakOverNorm(gain), rows) == [[256 * 6 // 5], [256 * 6 // 5], [0]]
 

@@ -12,6 +12,8 @@ ROW_BITS = 15
 """Each row is first shifted, up or down, until its largest magnitude has this many bits."""
 GAIN_LIMIT = (1 << 15) - 1
 TOP_CODE = 127
+NUMERATOR = (TOP_CODE << 53) - 1
+"""One short, so that ties go toward zero, as the epsilon in Keras's divisor makes them."""
 RATIO_BITS = 8
 
 
@@ -34,7 +36,7 @@ class RowQuantize(IntegerOp):
     def evaluate(self, *inputs: Array) -> Array:
         # With the peak at 30 bits, the reciprocal fits 31 and each element takes one 32 x 32-bit multiply.
         gained = _normalized(_normalized(inputs[0], ROW_BITS) * self.gain, 30)
-        reciprocal = (TOP_CODE << 53) // np.maximum(abs(gained).max(axis=-1, keepdims=True), 1)
+        reciprocal = NUMERATOR // np.maximum(abs(gained).max(axis=-1, keepdims=True), 1)
         return (gained * reciprocal + (1 << 52)) >> 53
 
 
