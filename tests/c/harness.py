@@ -1,6 +1,7 @@
 """Compiles hand-written programs and compares them with the reference."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 from unittest import mock
 
 import numpy as np
@@ -12,12 +13,11 @@ from qexport.c.fusion import fuse
 from qexport.c.kernels import candidates
 from qexport.data.extremes import extreme_codes
 from qexport.data.generated import corner_codes, random_codes
-from qexport.engines import host
+from qexport.engines import host, qemu
 from qexport.engines.boards import BOARDS
 from qexport.ir.graph import Graph
 from qexport.options import COptions
 from tests.support.boards import need_board
-from tests.support.profile import profile
 from tests.support.programs import program
 
 EMULATED = list(BOARDS)
@@ -52,8 +52,10 @@ def check_on_core(model, folder, cpu, **options):
     """Also holds the build to its own estimates of flash and stack."""
     need_board(cpu)
     section, codes = write(model, folder, cpu=cpu, **options), hard_codes(model)
-    measured = profile(folder, section, model, codes)
-    assert_equal(measured.outputs, model, codes, section)
+    with qemu.firmware(folder, section, model) as firmware:
+        run, (flash, ram) = firmware.run(codes), firmware.footprint()
+    assert_equal(run.outputs, model, codes, section)
+    measured = SimpleNamespace(instructions=run.instructions, flash=flash, ram=ram + run.stack)
     estimate = section["estimate"]
     assert measured.flash <= estimate["flash"], f"flash is {measured.flash}, estimated at {estimate}"
     assert measured.ram <= estimate["ram"], f"RAM is {measured.ram}, estimated at {estimate}"

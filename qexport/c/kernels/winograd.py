@@ -24,6 +24,7 @@ from qexport.ir.arrays import ceil_div
 from qexport.ir.graph import Tensor
 
 _FEWEST_CHANNELS = 4
+_POINTS_IN_REGISTERS = 20
 
 
 @dataclass(frozen=True)
@@ -145,6 +146,7 @@ class Winograd(Products):
             run += ((self.piece_work(block) + store) * points + call) * (self.blocks * batches)
             code += block.step_work * self.printed_steps + store + call
         stacked_words = points * (1 + self.core.dsp + 2 * self.core.narrow + self.block.pixels * biased)
+        stacked_words += 2 * max(points - _POINTS_IN_REGISTERS, 0)
         return Effort(run * len(self.calls), code, self.weight_bytes, stack_bytes=4 * stacked_words + 96)
 
 
