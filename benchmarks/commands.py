@@ -56,16 +56,7 @@ def main(samples: int = 10_000) -> None:
                 "inspect": ["inspect", out],
                 "verify": ["verify", out],
                 "bench": ["bench", out],
-                f"run --engine c, {samples:,} samples": [
-                    "run",
-                    out,
-                    "--engine",
-                    "c",
-                    "--data",
-                    data,
-                    "-o",
-                    y,
-                ],
+                "run --engine c": ["run", out, "--engine", "c", "--data", data, "-o", y],
             }
             times = {label: command_seconds(*arguments) for label, arguments in commands.items()}
             print(name)
