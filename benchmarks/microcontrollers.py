@@ -24,8 +24,8 @@ GOALS = ("speed", "balanced", "size")
 SAMPLES = 12
 
 
-def measure(zoo, name, core, goal):
-    case, folder = MODELS[name], zoo / name
+def measure(models, name, core, goal):
+    case, folder = MODELS[name], models / name
     data = np.load(folder / "io.npz")
     budgets = {key: case[key] for key in ("max_flash", "max_ram") if goal == "speed"}
     with tempfile.TemporaryDirectory() as output:
@@ -101,10 +101,12 @@ def draw(results):
     figure.savefig(PAGE.with_suffix(".svg"), metadata={"Date": None})
 
 
-def main(zoo):
+def main(models):
     runs = list(product(MODELS, CORES, GOALS))
     with ProcessPoolExecutor() as pool:
-        results = dict(zip(runs, pool.map(measure, [zoo] * len(runs), *zip(*runs, strict=True)), strict=True))
+        results = dict(
+            zip(runs, pool.map(measure, [models] * len(runs), *zip(*runs, strict=True)), strict=True)
+        )
     write_tables(results)
     draw(results)
 

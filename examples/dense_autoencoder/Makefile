@@ -14,8 +14,8 @@ run: program
 	cd "$(OUT)" && ./autoencoder
 
 program: models
-	python3 $(HERE)../shared/digits_table.py > "$(OUT)/digits.inc"
-	$(CC) $(CFLAGS) -I $(HERE)../shared -I "$(OUT)" -I "$(OUT)/encode/c" -I "$(OUT)/decode/c" \
+	python3 $(HERE)../common/digits_table.py > "$(OUT)/digits.inc"
+	$(CC) $(CFLAGS) -I $(HERE)../common -I "$(OUT)" -I "$(OUT)/encode/c" -I "$(OUT)/decode/c" \
 		$(HERE)main.c "$(OUT)/encode/c/encode.c" "$(OUT)/decode/c/decode.c" -o "$(OUT)/autoencoder"
 
 models:

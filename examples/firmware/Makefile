@@ -16,8 +16,8 @@ run: firmware
 	qemu-system-arm -machine $(BOARD) -display none -semihosting -kernel "$(OUT)/firmware.elf"
 
 firmware: model
-	python3 $(HERE)../shared/digits_table.py > "$(OUT)/digits.inc"
-	arm-none-eabi-gcc $(CFLAGS) $(LDFLAGS) -I $(HERE)../shared -I "$(OUT)" -I "$(OUT)/c" \
+	python3 $(HERE)../common/digits_table.py > "$(OUT)/digits.inc"
+	arm-none-eabi-gcc $(CFLAGS) $(LDFLAGS) -I $(HERE)../common -I "$(OUT)" -I "$(OUT)/c" \
 		$(HERE)main.c $(HERE)startup.c "$(OUT)"/c/*.c -o "$(OUT)/firmware.elf"
 	arm-none-eabi-size "$(OUT)/firmware.elf"
 
