@@ -17,6 +17,8 @@ class Work:
     """Loop ends: a compare and a taken branch."""
     wide: float = 0
     """Multiply-adds into 64 bits."""
+    elsewhere: float = 0
+    """Cycles in shared helpers, whose code is counted once."""
 
     def __add__(self, other: "Work") -> "Work":
         return Work(
@@ -25,11 +27,17 @@ class Work:
             self.macs + other.macs,
             self.loops + other.loops,
             self.wide + other.wide,
+            self.elsewhere + other.elsewhere,
         )
 
     def __mul__(self, times: float) -> "Work":
         return Work(
-            self.simple * times, self.loads * times, self.macs * times, self.loops * times, self.wide * times
+            self.simple * times,
+            self.loads * times,
+            self.macs * times,
+            self.loops * times,
+            self.wide * times,
+            self.elsewhere * times,
         )
 
 
@@ -50,7 +58,7 @@ class Core:
 
     def cycles(self, work: Work) -> float:
         arithmetic = work.simple + work.macs * self.mac_instructions + work.wide * self.wide_cycles
-        return arithmetic + work.loads * self.load_cycles + work.loops * 4
+        return arithmetic + work.loads * self.load_cycles + work.loops * 4 + work.elsewhere
 
     def code_bytes(self, work: Work) -> int:
         arithmetic = work.simple + work.macs * self.mac_instructions + work.wide * min(self.wide_cycles, 10)

@@ -127,7 +127,7 @@ def _without_excess(
 
 def probability_work(op: Probability) -> Work:
     """One exponential and one long division, both of them calls."""
-    return Work(simple=9, loops=1) * (op.bits + 2) + Work(simple=6, loads=1, wide=1, loops=1) * len(op.tables)
+    return Work(simple=30, elsewhere=13 * (op.bits + 2) + 20 * len(op.tables))
 
 
 def _rescale(epilogue: Epilogue, op: Rescale, x: Tensor) -> Step:
@@ -180,7 +180,7 @@ def _steps(epilogue: Epilogue, op: Steps, x: Tensor, node: Tensor) -> Step:
         "thresholds": epilogue.array("thresholds", thresholds),
         "levels": int(op.levels[0, 0]) if counts_only else epilogue.array("levels", op.levels),
     }
-    return Step("search", kind, Work(simple=5 * depth, loads=depth + 1, loops=depth), settings)
+    return Step("search", kind, Work(simple=12, loads=2, loops=1, elsewhere=11 * (depth - 1)), settings)
 
 
 def _merge(epilogue: Epilogue, x: Tensor, node: Tensor) -> Step:
