@@ -1,6 +1,5 @@
 """Hands a plan to the templates, and describes it for the manifest."""
 
-import math
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,6 +9,7 @@ from qexport.c.kernels.recurrent import Recurrent
 from qexport.c.routine import Routine, segment_lifetimes
 from qexport.c.search import Plan
 from qexport.c.tables import Table, ctype
+from qexport.ir.arrays import is_power_of_two
 from qexport.ir.graph import Tensor
 from qexport.ir.program import Port, Program
 from qexport.naming import Namespace, comment_text, identifier
@@ -28,7 +28,7 @@ class Parameter:
     def real_type(self) -> str:
         """The float type in which scaling is exact, or at least rounds as the Python tools do."""
         narrow = self.tensor.bits + abs(self.port.zero_point).bit_length() < 22
-        return "float" if narrow and math.frexp(self.port.scale)[0] == 0.5 else "double"
+        return "float" if narrow and is_power_of_two(self.port.scale) else "double"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Real inputs as codes, with an account of what that changed."""
 
-import math
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from qexport.errors import QexportError, QexportWarning
-from qexport.ir.arrays import Array
+from qexport.ir.arrays import Array, is_power_of_two
 from qexport.ir.graph import Tensor
 from qexport.ir.program import Port, Program
 
@@ -45,7 +44,7 @@ def _encode_input(values: Array, port: Port, tensor: Tensor, origin: str) -> tup
         clipped = kept != rounded
         # Only a power-of-two grid has points that float32 holds exactly.
         off_grid = (
-            steps != rounded if _is_binary(port.scale) else abs(steps - rounded) > abs(steps) * 2.0**-22
+            steps != rounded if is_power_of_two(port.scale) else abs(steps - rounded) > abs(steps) * 2.0**-22
         )
         clipped_count += int(np.count_nonzero(clipped))
         off_grid_count += int(np.count_nonzero(off_grid))
@@ -80,16 +79,12 @@ def _in_steps(values: Array, port: Port, tensor: Tensor) -> Array:
     with np.errstate(over="ignore"):
         single = values.astype(np.float32, copy=False)
         steps = np.divide(
-            single, port.scale, dtype=np.float32 if narrow and _is_binary(port.scale) else float
+            single, port.scale, dtype=np.float32 if narrow and is_power_of_two(port.scale) else float
         )
     if narrow or single is values:
         return steps
     precise = np.divide(values, port.scale, dtype=float)
     return np.where(precise == np.rint(precise), precise, steps)
-
-
-def _is_binary(scale: float) -> bool:
-    return math.frexp(scale)[0] == 0.5
 
 
 def _raw_pixel_advice(values: Array, port: Port) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 
 from qexport.importer.options import Options
 from qexport.importer.powers_of_two import quantized_po2, quantized_relu_po2
-from qexport.ir.arrays import Floats
+from qexport.ir.arrays import Floats, is_power_of_two
 from qexport.real.functions import (
     SIGMOID,
     TANH,
@@ -111,7 +111,7 @@ def _quantized_linear(options: Options) -> Chain:
 
 def _quantized_relu(options: Options) -> Chain:
     slope = options.number("negative_slope", 0.0)
-    if slope and math.frexp(slope)[0] != 0.5:
+    if slope and not is_power_of_two(slope):
         raise options.refusal("negative_slope", "Use a power of two.")
     use_sigmoid = options.flag("use_sigmoid")
     bits, top = bits_and_top(options, _MOST_TABLE_BITS if use_sigmoid and slope else MOST_BITS)

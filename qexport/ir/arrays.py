@@ -1,5 +1,6 @@
 """Array types, and the integer facts that every stage needs."""
 
+import math
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -36,6 +37,14 @@ def magnitude(values: Array) -> int:
 
 def ceil_div(dividend: int, divisor: int) -> int:
     return -(-dividend // divisor)
+
+
+def trailing_zeros(value: int) -> int:
+    return (value & -value).bit_length() - 1
+
+
+def is_power_of_two(value: float) -> bool:
+    return math.frexp(value)[0] == 0.5
 
 
 def bit_width(low: int, high: int) -> int:

@@ -19,9 +19,9 @@ from qexport.lower.layout import gathered, placed
 from qexport.lower.site import PRECISION, PRECISION_BEFORE_QUANTIZER, Ledger, Site
 from qexport.lower.value import Value
 from qexport.lower.walk import walk
-from qexport.real.functions import Curve, Quantizer, Round
+from qexport.real.functions import Quantizer, Round
 from qexport.real.model import RealModel
-from qexport.real.ops import RealSoftmax
+from qexport.real.ops import is_probability
 
 _ROUNDED_OUTPUT = Guarantee.ROUNDED, "its outputs share no grid and are rounded to a fine one"
 _DEFAULT_SIGNAL = 1024.0
@@ -61,7 +61,7 @@ def _program(
         return Site(ledger, node.layer, precision if node in sensitive else PRECISION)
 
     inputs = [_input(site_of(node), node, form) for node, form in zip(graph.inputs, chosen, strict=True)]
-    values = walk(graph, inputs, site_of, frozenset(filter(_is_probability, final)))
+    values = walk(graph, inputs, site_of, frozenset(filter(is_probability, final)))
     tensors, ports = zip(*(_output(node, values[node]) for node in graph.outputs), strict=True)
     integer = Graph(tuple(value.tensor for value in inputs), tensors)
     last_nodes, kept = {node.layer: node for node in graph.nodes}, set(integer.nodes)
@@ -116,11 +116,7 @@ def _logit_step(output: Node, values: Mapping[Node, Value]) -> float | None:
     """The scale of what the output's softmax or sigmoid reads."""
     while isinstance(output.op, Reshape):
         (output,) = output.inputs
-    return float(logits(values[output.inputs[0]]).scale[0]) if _is_probability(output) else None
-
-
-def _is_probability(node: Node) -> bool:
-    return isinstance(node.op, RealSoftmax) or (isinstance(node.op, Curve) and node.op.name == "sigmoid")
+    return float(logits(values[output.inputs[0]]).scale[0]) if is_probability(output) else None
 
 
 def _final_probabilities(graph: Graph[Node]) -> set[Node]:
@@ -131,7 +127,7 @@ def _final_probabilities(graph: Graph[Node]) -> set[Node]:
             leaving.add(node)
     final: set[Node] = set()
     for node in filter(leaving.__contains__, graph.nodes):
-        if _is_probability(node) or not final.isdisjoint(node.inputs):
+        if is_probability(node) or not final.isdisjoint(node.inputs):
             final.add(node)
     return final
 

@@ -7,9 +7,8 @@ from qexport.errors import QexportError
 from qexport.ir.graph import Graph, Node
 from qexport.ir.ops import Input, Reshape, View
 from qexport.quantize.names import layers_named
-from qexport.real.functions import Curve
 from qexport.real.model import RealModel
-from qexport.real.ops import RealSoftmax
+from qexport.real.ops import is_probability
 
 
 def part(model: RealModel, first: str | None, last: str | None, logits: bool) -> RealModel:
@@ -23,8 +22,7 @@ def final_probability(output: Node) -> Node | None:
     node = output
     while isinstance(node.op, Reshape | View):
         node = node.inputs[0]
-    is_sigmoid = isinstance(node.op, Curve) and node.op.name == "sigmoid"
-    return node if is_sigmoid or isinstance(node.op, RealSoftmax) else None
+    return node if is_probability(node) else None
 
 
 def fresh_input(entry: Node) -> Node:

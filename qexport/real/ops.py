@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qexport.ir.arrays import Array, Floats, Ints, Shape
-from qexport.ir.graph import Op
+from qexport.ir.graph import Node, Op
 from qexport.ir.ops import Conv
+from qexport.real.functions import Curve
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,3 +59,7 @@ class RealSoftmax(Op):
     def evaluate(self, *inputs: Array) -> Array:
         powers = np.exp(inputs[0] - inputs[0].max(axis=-1, keepdims=True))
         return powers / powers.sum(axis=-1, keepdims=True)
+
+
+def is_probability(node: Node) -> bool:
+    return isinstance(node.op, RealSoftmax) or (isinstance(node.op, Curve) and node.op.name == "sigmoid")

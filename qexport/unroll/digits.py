@@ -3,12 +3,10 @@
 import math
 from functools import cache
 
+from qexport.ir.arrays import trailing_zeros
+
 LUTS_PER_BIT = 0.6
 """An adder takes five bits of a sum through three LUTs."""
-
-
-def trailing_zeros(value: int) -> int:
-    return (value & -value).bit_length() - 1
 
 
 def odd_part(value: int) -> int:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import NamedTuple
 
-from qexport.ir.arrays import bit_width
+from qexport.ir.arrays import bit_width, trailing_zeros
 from qexport.ir.program import Program
 from qexport.naming import comment_text
 from qexport.resources import render
 from qexport.unroll.build import unroll
-from qexport.unroll.digits import signed_digits, trailing_zeros
+from qexport.unroll.digits import signed_digits
 from qexport.unroll.graph import Sum, Word
 
 

@@ -13,7 +13,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cache
 
-from qexport.unroll.digits import LUTS_PER_BIT, trailing_zeros
+from qexport.ir.arrays import trailing_zeros
+from qexport.unroll.digits import LUTS_PER_BIT
 from qexport.verilog.netlist import ONE, ZERO, Bit, Bits, add, deepest, look_up, padded
 from qexport.verilog.packing import TABLE_INPUTS, Group, Term, best_group, room, worth
 

@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import NamedTuple, TypeAlias
 
+from qexport.ir.arrays import trailing_zeros
+
 LUT_INPUTS = 6
 
 
@@ -172,7 +174,7 @@ def at_least(bits: Bits, bound: int) -> Bit:
     """Whether the unsigned number reaches a constant: a chain of LUTs from the lowest bit that matters."""
     if not 0 < bound < 1 << len(bits):
         return ONE if bound <= 0 else ZERO
-    reached, start = ONE, (bound & -bound).bit_length() - 1
+    reached, start = ONE, trailing_zeros(bound)
     while start < len(bits):
         digit = bits[start : start + LUT_INPUTS - (reached != ONE)]
         needed = (bound >> start) % (1 << len(digit)) * 2 + 1

@@ -20,7 +20,7 @@ from qexport.c.kernels.runs import Cut, Runs
 from qexport.c.kernels.windowed import Layer
 from qexport.c.kernels.winograd_algorithms import ONE_TAP, THREE_TAPS, Algorithm
 from qexport.c.tables import compact
-from qexport.ir.arrays import ceil_div
+from qexport.ir.arrays import ceil_div, trailing_zeros
 from qexport.ir.graph import Tensor
 
 _FEWEST_CHANNELS = 4
@@ -40,8 +40,7 @@ class Tiling:
 
     @property
     def shift(self) -> int:
-        scale = self.down.scale * self.across.scale
-        return (scale & -scale).bit_length() - 1
+        return trailing_zeros(self.down.scale * self.across.scale)
 
     @property
     def inverse(self) -> int:
