@@ -1,6 +1,6 @@
 """Gives every stored tensor a buffer in the form that its readers want, with copies where they disagree."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
@@ -62,13 +62,17 @@ class Buffer:
     def table(self) -> Table:
         return Table(self.tensor.op.evaluate().astype(self.element))
 
+    @property
+    def kept_bytes(self) -> int:
+        return self.bytes_with(self.kept_rows)
+
     def bytes_with(self, rows: int) -> int:
         elements = (rows + self.has_fill_row) * self.pitch + self.gap + self.overread
         return aligned(elements * self.element.itemsize)
 
     def serve(self, read: Read, last_output_row: int) -> bool:
         """Take on a reader's demands, if they agree with those taken on so far."""
-        fill_row = read.top > 0 or read.first_row(last_output_row) + read.count > read.rows
+        fill_row = read.goes_outside(last_output_row)
         sides = bool(read.left or read.right)
         padded, reshaped = fill_row or sides, read.rows != self.rows
         if read.dtype and self.dtype not in (None, read.dtype):
@@ -94,7 +98,7 @@ class Stage:
 
     kernel: Kernel
     target: Buffer
-    sources: list[Buffer] = field(default_factory=list)
+    sources: list[Buffer]
     scratch_offset: int = 0
     state_offset: int = 0
 

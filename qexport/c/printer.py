@@ -114,12 +114,12 @@ def describe(program: Program, name: str, plan: Plan) -> dict[str, Any]:
             "cycles": stage.kernel.cost.cycles,
             "flash": stage.kernel.cost.flash,
             "ram": stage.kernel.scratch_bytes
-            + (stage.target.bytes_with(stage.target.kept_rows) if stage.target.home == "arena" else 0),
+            + (stage.target.kept_bytes if stage.target.home == "arena" else 0),
         }
         for stage in routine.stages
     ]
     blocks = [
-        (buffer.tensor.layer, buffer.offset, buffer.bytes_with(buffer.kept_rows), life)
+        (buffer.tensor.layer, buffer.offset, buffer.kept_bytes, life)
         for buffer, life in segment_lifetimes(routine.segments).items()
     ] + [
         ("scratch", segment.stages[0].scratch_offset, segment.scratch_bytes, range(index, index + 1))

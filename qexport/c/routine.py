@@ -38,10 +38,9 @@ class Routine:
         held = [segment.scratch_bytes for segment in self.segments]
         for buffer, life in segment_lifetimes(self.segments).items():
             for index in life:
-                held[index] += buffer.bytes_with(buffer.kept_rows)
-        crowded = [
-            segment for segment, size in zip(self.segments, held, strict=True) if size >= 0.9 * max(held)
-        ]
+                held[index] += buffer.kept_bytes
+        nearly_most = 0.9 * max(held)
+        crowded = [segment for segment, size in zip(self.segments, held, strict=True) if size >= nearly_most]
         return {stage.kernel.group for segment in crowded for stage in segment.stages}
 
     @property
@@ -98,8 +97,7 @@ def _allocate(segments: list[Segment]) -> int:
         return offset
 
     blocks: list[tuple[int, range, Buffer | Segment]] = [
-        (buffer.bytes_with(buffer.kept_rows), life, buffer)
-        for buffer, life in segment_lifetimes(segments).items()
+        (buffer.kept_bytes, life, buffer) for buffer, life in segment_lifetimes(segments).items()
     ]
     for index, segment in enumerate(segments):
         blocks.append((segment.scratch_bytes, range(index, index + 1), segment))

@@ -58,6 +58,10 @@ class Read:
         assert self.order is not None
         return Table(compact(self.order))
 
+    def goes_outside(self, last_output_row: int) -> bool:
+        """Whether any call reads a row of `fill`."""
+        return self.top > 0 or self.first_row(last_output_row) + self.count > self.rows
+
     def first_row(self, output_row: int) -> int:
         return output_row * self.stride - self.top if self.order is None else int(self.order[output_row])
 
